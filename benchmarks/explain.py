@@ -44,15 +44,15 @@ class Encoded:
     def __init__(self, run: rung.Run, frame: pd.DataFrame) -> None:
         self.shipped = shipped = run._plain
         examples = shipped.task.examples(frame, labelled=False)
-        joined, background = shipped.task.with_background(examples)
-        self.features, width = joined.inputs.values, len(shipped.task.columns)
+        joined, background = shipped.task.input.with_background(examples)
+        self.features, width = joined.inputs, len(shipped.task.input.columns)
         shapes = self.features.numbers[:2], self.features.codes[:2]
         probe = unlabelled_examples(
             Features(*(np.indices(one.shape, one.dtype)[0] for one in shapes))
         )
-        moved = shipped.task.mixed(
+        moved = shipped.task.input.mixed(
             probe, np.zeros(width, int), np.ones(width, int), np.eye(width, dtype=bool)
-        ).inputs.values
+        ).inputs
         self.owners = moved.numbers.argmax(axis=0), moved.codes.argmax(axis=0)
         whole = np.hstack([self.features.numbers, self.features.codes])
         cells = np.empty((len(whole), width))
@@ -83,7 +83,7 @@ def measure(name: str, rows: int, folder: Path) -> str:
     frame = pd.read_csv(data_folder() / file, sep=None, engine="python").drop(columns=list(dropped))
     new = frame[fifth_rows(len(frame))].sample(rows, random_state=0)
     run = rung.train(frame[~fifth_rows(len(frame))], target, out=folder / name)
-    model, columns = Encoded(run, new), np.array(run._plain.task.columns)
+    model, columns = Encoded(run, new), np.array(run._plain.task.input.columns)
     found = run.predict(new, effects=True)
     own = seconds(lambda: run.predict(new, explain=True)) / rows
 

@@ -55,7 +55,7 @@ def prepared_table(table: PublicTable) -> Prepared:
 
 def encoded(prepared: Prepared, bins: int) -> Tensor:
     """The inputs of rung's first layer, written out: numbers, pieces and levels."""
-    features, layout = prepared.examples.inputs.values, prepared.task.layout
+    features, layout = prepared.examples.inputs, prepared.task.input.layout
     numbers, train = features.numbers, prepared.split.train
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
     for column in numbers.T[list(layout.binned)] if bins else ():
@@ -115,7 +115,7 @@ class Peer:
         self.began = process_time()
 
     def objective(self, trial: optuna.Trial) -> float:
-        answers, split = self.prepared.task.answers, self.prepared.split
+        answers, split = self.prepared.task.target, self.prepared.split
         rate, decay = (
             trial.suggest_float(name, **SPACE[name], log=True)
             for name in ("learning_rate", "weight_decay")
@@ -129,7 +129,7 @@ class Peer:
         hidden = [16 * round(width / 16)] * trial.suggest_int("depth", **SPACE["depth"])
         dropout = trial.suggest_float("dropout", **SPACE["dropout"])
         inputs = self.inputs(trial.suggest_categorical("bins", SPACE["bins"]))
-        targets = torch.from_numpy(self.prepared.examples.inputs.targets[split.train])
+        targets = torch.from_numpy(self.prepared.examples.labels.targets[split.train])
         criterion, targets = {
             "binary": (nn.BCEWithLogitsLoss, targets.float()),
             "multiclass": (nn.CrossEntropyLoss, targets[:, 0].long()),

@@ -158,9 +158,7 @@ def of_tables():
 
 def own_metrics(make, task):
     """The contract suite holds these against the list, since it has prepared every task."""
-    return {
-        f"{OF_A_TASK}{make.__name__}": [] if task.answers.heads else list(task.answers.metrics())
-    }
+    return {f"{OF_A_TASK}{make.__name__}": [] if task.target.heads else list(task.target.metrics())}
 
 
 def of_tasks(folder):

@@ -88,25 +88,25 @@ def test_reads_its_fixture(fixture, run):
 
 def test_overfits_one_batch(fixture, prepared):
     task, examples, train_context = prepared.task, prepared.examples, TrainContext(DEVICE)
-    recipe = task.plan(examples, prepared.split, None, train_context).candidates[0]
+    recipe = task.model.plan(examples, prepared.split, None, train_context).candidates[0]
     rows = np.random.default_rng(0).permutation(prepared.split.train)[:16]
     job = Job("one-batch", recipe.changed(batch_size=16, **fixture.overfit), 0, rows, rows[:0])
-    (trained,) = task.train(examples, train_context, [job])
-    (values,) = task.predict([trained.network], examples, rows, DEVICE)
-    assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
+    (trained,) = task.model.train(examples, train_context, [job])
+    (values,) = task.model.predict([trained.network], examples, rows, DEVICE)
+    assert task.target.losses(prepared.truth[rows], values).mean() < 0.05
 
 
 def test_generalises_to_held_out_examples(fixture, prepared):
     task, examples, split = prepared.task, prepared.examples, prepared.split
-    recipe = task.plan(examples, split, None, TrainContext(DEVICE)).candidates[0]
+    recipe = task.model.plan(examples, split, None, TrainContext(DEVICE)).candidates[0]
     recipe = recipe.changed(batch_size=16, **fixture.overfit)
     rows = split.test if len(split.test) else split.dev
-    metric = task.answers.metric(None, prepared.truth[rows])
+    metric = task.target.metric(None, prepared.truth[rows])
 
     def error(**changes):
         job = Job("held-out", recipe.changed(**changes), 0, split.train, rows[:0])
-        (trained,) = task.train(examples, TrainContext(DEVICE), [job])
-        (values,) = task.predict([trained.network], examples, rows, DEVICE)
+        (trained,) = task.model.train(examples, TrainContext(DEVICE), [job])
+        (values,) = task.model.predict([trained.network], examples, rows, DEVICE)
         return metric.error(metric.score(prepared.truth[rows], values))
 
     untrained = error(epochs=0.01, learning_rate=1e-9)
@@ -178,7 +178,7 @@ def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepa
     moved = rung.load(tmp_path / "moved", model=fixture.module)
     measured = pd.read_parquet(run.path / "predictions.parquet").query("split == 'train'")
     if fixture.synthesised:
-        clips = prepared.task.clips(prepared.examples)
+        clips = getattr(prepared.examples.inputs, "clips", prepared.examples.inputs)
         reloaded = moved.predict([(one, clips.mel.rate) for one in clips.samples])
         reloaded["id"] = prepared.examples.ids
     else:
@@ -207,8 +207,10 @@ def test_empty_or_malformed_input_is_refused_by_name(fixture, tmp_path):
 
 def test_examples_can_be_described_and_shown(prepared):
     task, rows = prepared.task, prepared.split.train[[4, 2, 7]]
-    assert len(task.metadata(prepared.examples, rows)) == 3
-    assert len(task.preview(prepared.examples, rows)) == 3
-    vectors = task.embed(prepared.examples, rows)
+    assert len(task.input.metadata(prepared.examples, rows)) == 3
+    assert len(task.input.preview(prepared.examples, rows)) == 3
+    vectors = task.input.embed(prepared.examples, rows)
     assert len(vectors) == 3
-    np.testing.assert_allclose(task.embed(prepared.examples, rows[1:2]), vectors[1:2], atol=1e-5)
+    np.testing.assert_allclose(
+        task.input.embed(prepared.examples, rows[1:2]), vectors[1:2], atol=1e-5
+    )

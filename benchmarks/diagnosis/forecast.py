@@ -83,8 +83,8 @@ def train(frame: pd.DataFrame, unseen: pd.DataFrame, job: dict[str, object], see
     settings = Settings(**job, seed=seed, work=WORK_SHARE * default_work(len(frame)))
     prepared, train_context = prepare(Sources(frame, test=unseen), settings), TrainContext()
     task, examples, split = prepared.task, prepared.examples, prepared.split
-    plan = task.plan(examples, split, None, train_context)
-    trainer = partial(task.train, examples, train_context)
+    plan = task.model.plan(examples, split, None, train_context)
+    trainer = partial(task.model.train, examples, train_context)
     return Trained(
         prepared, Search(task, examples, split, plan, trainer, train_context, seed).run()
     )
@@ -98,14 +98,14 @@ def probing(run: Trained) -> tuple[list[ProbeContext], list[nn.Module], Recipe]:
     networks = [member.network for member in outcome.model if member.recipe == recipe]
     benches = [
         ProbeContext(
-            partial(task.train, examples, TrainContext()),
-            lambda network, rows: next(task.predict([network], examples, rows, "cpu")),
+            partial(task.model.train, examples, TrainContext()),
+            lambda network, rows: next(task.model.predict([network], examples, rows, "cpu")),
             prepared.metric,
             prepared.truth,
             np.setdiff1d(split.train, fold),
             fold,
             groups=examples.groups,
-            strata=strata_of(prepared.truth, task.answers.heads),
+            strata=strata_of(prepared.truth, task.target.heads),
             seed=prepared.settings.seed,
         )
         for fold in split.folds

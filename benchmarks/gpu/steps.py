@@ -34,7 +34,7 @@ WIDTH, PEER_BATCHES = 256, 40
 class PlainTransformer(nn.Module):
     def __init__(self, prepared: Prepared) -> None:
         super().__init__()
-        schema = prepared.task.schema
+        schema = prepared.task.model.schema
         self.source, self.target = (
             nn.Embedding(len(v), WIDTH) for v in (schema.source, schema.target)
         )
@@ -59,7 +59,7 @@ class PlainTransformer(nn.Module):
 class PlainLstm(nn.Module):
     def __init__(self, prepared: Prepared) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(len(prepared.task.schema.form.vocabulary), 64)
+        self.embedding = nn.Embedding(len(prepared.task.input.form.vocabulary), 64)
         self.body = nn.LSTM(64, WIDTH, 2, batch_first=True, dropout=0.4, bidirectional=True)
         self.head = nn.Linear(2 * WIDTH, 1)
 
@@ -116,7 +116,7 @@ def job_of(contest: Contest, folder: Path, device: str, epochs: float) -> tuple[
     source, given = contest.case(folder)
     settings = Settings(**given, **contest.settings, epochs=epochs, device=device)
     prepared = prepare(Sources(source, settings.dev, settings.test), settings)
-    recipe = prepared.task.plan(
+    recipe = prepared.task.model.plan(
         prepared.examples, prepared.split, None, TrainContext(device)
     ).candidates[0]
     return prepared, Job("timed", recipe, 0, prepared.split.train, prepared.split.dev)
@@ -124,7 +124,7 @@ def job_of(contest: Contest, folder: Path, device: str, epochs: float) -> tuple[
 
 def own_step(prepared: Prepared, job: Job, device: str) -> float:
     began = perf_counter()
-    (trained,) = prepared.task.train(prepared.examples, TrainContext(device), [job])
+    (trained,) = prepared.task.model.train(prepared.examples, TrainContext(device), [job])
     seconds = perf_counter() - began
     if trained.status != "finished":
         raise SystemExit(f"The job {trained.status}.")
@@ -132,7 +132,7 @@ def own_step(prepared: Prepared, job: Job, device: str) -> float:
 
 
 def peer_step(contest: Contest, prepared: Prepared, job: Job, device: str, steps: int) -> float:
-    _, objective, batches = loop_parts(prepared.task, prepared.examples, job, "cpu")
+    _, objective, batches = loop_parts(prepared.task.model, prepared.examples, job, "cpu")
     objective = (contest.peer(prepared) if contest.peer else objective).to(device).train()
     ready = [to_device(batches(step), device) for step in range(min(PEER_BATCHES, steps))]
     parameters = [p for p in objective.parameters() if p.requires_grad]

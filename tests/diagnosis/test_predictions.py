@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from rung.core.errors import RungError
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.diagnosis.predictions import read_predictions
 from rung.settings import Settings
 from rung.targets.labels import Targets
@@ -109,9 +109,9 @@ def test_what_predict_writes_for_several_targets_is_read_back():
     random = np.random.default_rng(0)
     targets = Targets(
         (
-            Target("pet", "category", ("cat", "dog", "eel")),
-            Target("price", "number"),
-            Target("genre", "labels", ("pop", "rock")),
+            TargetColumn("pet", "category", ("cat", "dog", "eel")),
+            TargetColumn("price", "number"),
+            TargetColumn("genre", "labels", ("pop", "rock")),
         )
     )
     chances = [random.dirichlet(np.ones(size), 60) for size in (3, 2, 2)]

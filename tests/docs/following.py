@@ -18,9 +18,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import rung
-from docs.examples.graph import GraphTask
 from rung.cli import main
-from rung.tasks import TASKS
 from tests.docs import pages
 from tests.serving.calling import Client
 
@@ -30,7 +28,6 @@ PUBLIC_DATA = {
     "README.md": ("tables/winequality-white.csv", "tables/winequality-red.csv"),
     "examples.md#transfer-from-few-photos": ("vision/flower-photos.zip",),
 }
-NEW_TASKS = {"new-task.md": {GraphTask.name: GraphTask}}
 
 
 class Reader(ExitStack):
@@ -68,7 +65,6 @@ class Reader(ExitStack):
             self.client = self.enter_context(Client(server.url))
 
         self.enter_context(patch.multiple(rung, train=shorter, serve=in_the_background))
-        self.enter_context(patch.dict(TASKS, NEW_TASKS.get(self.page.name, {})))
         fresh = []
         for block, following in pairwise([*pages.blocks(self.page, self.section), None]):
             if block.language == "console":

@@ -67,15 +67,21 @@ def of_a_task(process_group, make):
     settings = Settings(**fixture.settings, **model, device="cpu")
     prepared = prepare(Sources(fixture.data, module=fixture.module), settings)
     task, examples, rows = prepared.task, prepared.examples, prepared.split.train[:19]
-    calm = task.plan(examples, prepared.split, None, TrainContext()).candidates[0].changed(**CALM)
+    calm = (
+        task.model.plan(examples, prepared.split, None, TrainContext())
+        .candidates[0]
+        .changed(**CALM)
+    )
     if make is bengio:
         calm = calm.changed(batch_size=0, epochs=3)
     jobs = [Job("short", calm, 0, rows, rows[:0])]
     found = {
-        "together": outcome(*task.train(examples, TrainContext(process_group=process_group), jobs))
+        "together": outcome(
+            *task.model.train(examples, TrainContext(process_group=process_group), jobs)
+        )
     }
     if not process_group.is_leader:
-        found["alone"] = outcome(*task.train(examples, TrainContext(), jobs))
+        found["alone"] = outcome(*task.model.train(examples, TrainContext(), jobs))
     return found
 
 

@@ -19,7 +19,7 @@ WILD = GOOD.changed(learning_rate=1e30, optimizer="sgd")
 def search(plan, stop_after=None):
     prepared = prepare(Sources(sales()), Settings(target="sold"))
     train_context, seen = TrainContext(), []
-    train = partial(prepared.task.train, prepared.examples, train_context)
+    train = partial(prepared.task.model.train, prepared.examples, train_context)
 
     def trainer(jobs):
         for job in jobs:

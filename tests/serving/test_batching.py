@@ -86,7 +86,7 @@ def test_a_crash_inside_the_network_fails_only_the_request_that_causes_it(
     )
 
     def values(self, examples, rows):
-        if any(one.std() == 0 for one in examples.inputs.values.pixels):
+        if any(one.std() == 0 for one in examples.inputs.pixels):
             raise FloatingPointError
         return usual(self, examples, rows)
 

@@ -96,14 +96,14 @@ def varied(usual, cells):
 
 def test_the_run_has_every_kind_of_column_and_several_networks(run):
     shipped = run._at_hand.predictor
-    fields = {field.type.name: field for field in shipped.task.schema.fields}
+    fields = {field.type.name: field for field in shipped.task.input.schema.fields}
     assert {field.type.kind for field in fields.values()} == {
         "number",
         "category",
         "date",
         "labels",
     }
-    assert fields["town"].rare.keys and shipped.task.scorers and len(shipped.model) > 1
+    assert fields["town"].rare.keys and shipped.task.input.scorers and len(shipped.model) > 1
 
 
 def test_plain_rows_are_answered_as_predict_does_and_with_no_frame(run, usual, monkeypatch):

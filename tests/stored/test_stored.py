@@ -10,8 +10,7 @@ import pytest
 import rung
 from rung.run.folder import FORMAT, read
 from rung.settings import Settings
-from rung.task import Sources
-from rung.tasks.table import TableTask
+from rung.task import FittedTask, Sources
 from rung.training import devices
 from rung.workflows.diagnose.run_data import load_with_data
 from tests.contract_fixtures import FIXTURES
@@ -99,9 +98,9 @@ def without_decisions(data):
 )
 def test_a_run_from_another_processor_or_release_knows_its_data(then, known, monkeypatch):
     with monkeypatch.context() as elsewhere:
-        state = TableTask.state
+        state = FittedTask.state
         elsewhere.setattr(
-            TableTask, "state", lambda task: replace(state(task), data=then(state(task).data))
+            FittedTask, "state", lambda task: replace(state(task), data=then(state(task).data))
         )
         run = rung.train(sales(120), "sold", **QUICK)
     if known:

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.metrics.decision import Decision, Rule
 from rung.models.ensemble_export import EnsembleModule
 from rung.settings import Recipe
@@ -13,10 +13,10 @@ from rung.task import Member
 @torch.no_grad()
 def test_one_network_gives_the_calibrated_mean_even_of_members_that_are_very_sure():
     targets = (
-        Target("price", "number", mean=1e9, scale=2.0, low=1e9 - 9, high=1e9 + 5),
-        Target("sold", "category", ("no", "yes")),
-        Target("tags", "labels", ("a", "b")),
-        Target("band", "category", ("low", "middle", "high")),
+        TargetColumn("price", "number", mean=1e9, scale=2.0, low=1e9 - 9, high=1e9 + 5),
+        TargetColumn("sold", "category", ("no", "yes")),
+        TargetColumn("tags", "labels", ("a", "b")),
+        TargetColumn("band", "category", ("low", "middle", "high")),
     )
     rules = Rule(), Rule(9.0, 0.4), Rule(0.7, -1.0), Rule(), Rule(20.0)
     answers = Targets(targets, Decision(rules))

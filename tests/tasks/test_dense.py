@@ -10,7 +10,7 @@ from tests.made import sales
 
 def plan(rows=400, seconds=None, **settings):
     prepared = prepare(Sources(sales(rows)), Settings(target="sold", **settings))
-    return prepared.task.plan(prepared.examples, prepared.split, seconds, TrainContext())
+    return prepared.task.model.plan(prepared.examples, prepared.split, seconds, TrainContext())
 
 
 def test_the_search_leaves_alone_what_the_user_set():

@@ -24,7 +24,7 @@ def prepared(data, dev=None, test=None, **settings):
 
 
 def plan(ready, seconds=None):
-    return ready.task.plan(ready.examples, ready.split, seconds, TrainContext())
+    return ready.task.model.plan(ready.examples, ready.split, seconds, TrainContext())
 
 
 def notes(ready):
@@ -123,13 +123,13 @@ def test_groups_weights_and_other_columns_come_from_the_table(table):
     train, test = (set(table["camera"][rows]) for rows in (ready.split.train, ready.split.test))
     assert test and not train & test
     assert ready.examples.weights.tolist() == table["trust"].tolist()
-    found = ready.task.metadata(ready.examples, np.array([7, 2]))
+    found = ready.task.input.metadata(ready.examples, np.array([7, 2]))
     assert found["camera"].tolist() == ["camera 1", "camera 0"]
     assert "kind" not in found
 
 
 def test_the_target_is_asked_for_unless_it_is_evident(table):
-    assert prepared(table[["file", "kind"]]).task.answers.roles()[0].name == "kind"
+    assert prepared(table[["file", "kind"]]).task.target.roles()[0].name == "kind"
     with pytest.raises(rung.RungError, match=r"--target.*'size'"):
         prepared(table)
 
@@ -228,12 +228,12 @@ def test_properties_vectors_and_pictures_describe_the_images():
     pictures = [photo, blurred, grey, white, other] + [other.rotate(a) for a in range(5, 40, 5)]
     ready = prepared((pictures, ["a", "b"] * 6), pretrained=False, image_size=160)
     task, examples, rows = ready.task, ready.examples, np.arange(5)
-    found = task.metadata(examples, rows)
+    found = task.input.metadata(examples, rows)
     assert found.loc[3].tolist() == pytest.approx([1, 0, 0, 0, 160, 320, 0.5], abs=1e-5)
     assert found["sharpness"][1] < found["sharpness"][0] / 3
     assert found["colourfulness"][2] == 0 < found["colourfulness"][0]
-    vectors = task.embed(examples, rows)
+    vectors = task.input.embed(examples, rows)
     distances = np.linalg.norm(vectors - vectors[0], axis=1)
     assert distances[1] < distances[4] / 5
-    shown = Image.open(io.BytesIO(base64.b64decode(task.preview(examples, rows)[0].value)))
+    shown = Image.open(io.BytesIO(base64.b64decode(task.input.preview(examples, rows)[0].value)))
     assert (shown.format, shown.size) == ("JPEG", (128, 128))

@@ -33,7 +33,7 @@ def tuned(encoder, tmp_path_factory):
 
 def planned(seconds=None, **settings):
     ready = prepare(Sources(shapes()), Settings(**settings))
-    return ready.task.plan(ready.examples, ready.split, seconds, TrainContext()), ready.split
+    return ready.task.model.plan(ready.examples, ready.split, seconds, TrainContext()), ready.split
 
 
 def test_frozen_heads_share_one_stored_encoder_and_need_no_download(encoder, tmp_path):
@@ -164,7 +164,7 @@ def test_features_are_computed_again_only_for_other_images_or_weights(encoder, o
         bars = []
         with on_progress(lambda label, *_: bars.append(label)):
             ready = prepare(Sources(data), Settings(**encoder | changes))
-        return "Computing features" in bars, ready.examples.inputs.values.encoded
+        return "Computing features" in bars, ready.examples.cache["features"]
 
     _, first = computes(shapes())
     again, second = computes(shapes(), learning_rate=0.1)

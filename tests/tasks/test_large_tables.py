@@ -76,14 +76,14 @@ def prepared(path, dev=None, **settings):
 def test_a_streamed_table_has_the_features_of_the_whole_one(name, tmp_path):
     path, dev = written(orders(), tmp_path / name), saved(orders(400, 1), tmp_path / "dev.csv")
     whole, streamed = (prepared(path, dev, type={"tags": "labels"}, memory=m) for m in (None, TINY))
-    one, other = whole.examples.inputs.values, streamed.examples.inputs.values
+    one, other = whole.examples.inputs, streamed.examples.inputs
     assert not cache.is_cached(one.numbers)
     assert all(map(cache.is_cached, (other.numbers, other.codes, other.categories["shop"].codes)))
     assert np.array_equal(one.numbers, other.numbers) and np.array_equal(one.codes, other.codes)
     assert whole.fingerprint == streamed.fingerprint
     assert whole.examples.notes == streamed.examples.notes
     rows = np.arange(2500)
-    seen, expected = (p.task.metadata(p.examples, rows) for p in (streamed, whole))
+    seen, expected = (p.task.input.metadata(p.examples, rows) for p in (streamed, whole))
     pd.testing.assert_frame_equal(seen, expected)
     assert set(seen["code"]) == set("12ABCD") and set(seen["length"]) == {1.25, 2.5, 3.5, 7}
     assert (seen["day"].dt.month == 1).all()
@@ -114,7 +114,7 @@ def test_streaming_begins_by_itself_and_copies_no_whole_table(monkeypatch, tmp_p
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert ready.examples.inputs.values.numbers.shape == x.shape and peak < x.nbytes / 2
+    assert ready.examples.inputs.numbers.shape == x.shape and peak < x.nbytes / 2
 
 
 @pytest.mark.parametrize("size", [None, TINY])
@@ -176,7 +176,7 @@ def test_a_column_with_too_much_text_is_refused_by_name(monkeypatch, tmp_path):
     path = saved(orders(), tmp_path / "t.csv")
     with pytest.raises(RungError, match=r"'remark'.*--drop"):
         prepared(path, memory=TINY)
-    assert "remark" not in prepared(path, memory=TINY, drop="remark").task.columns
+    assert "remark" not in prepared(path, memory=TINY, drop="remark").task.input.columns
 
 
 def test_other_tasks_refuse_the_setting():

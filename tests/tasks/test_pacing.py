@@ -39,7 +39,7 @@ def test_a_run_stores_its_compute(monkeypatch):
 
 def plan_of(data, **settings):
     prepared = prepare(Sources(data), Settings(device="cpu", **settings))
-    return prepared.task.plan(prepared.examples, prepared.split, None, TrainContext())
+    return prepared.task.model.plan(prepared.examples, prepared.split, None, TrainContext())
 
 
 def test_many_cores_buy_a_table_more_trials_and_the_stored_work_repeats_them(monkeypatch):

@@ -17,7 +17,7 @@ COUNT = 120
 
 def recipe_for(data, **settings):
     ready = prepare(Sources(data), Settings(split="random", **settings))
-    return ready.task.plan(ready.examples, ready.split, None, TrainContext()).candidates[0]
+    return ready.task.model.plan(ready.examples, ready.split, None, TrainContext()).candidates[0]
 
 
 def test_leaving_one_out_equals_fitting_again():

@@ -23,7 +23,10 @@ def rng():
 
 def roles(frame, **settings):
     settings = Settings(**{"target": "y", "split": "random"} | settings)
-    return {r.name: f"{r.kind}: {r.detail}" for r in prepare(Sources(frame), settings).task.roles()}
+    return {
+        r.name: f"{r.kind}: {r.detail}"
+        for r in prepare(Sources(frame), settings).task.input.roles()
+    }
 
 
 def test_whole_numbers_are_also_categories_only_where_they_act_as_codes(rng):
@@ -45,7 +48,7 @@ def test_neighbouring_codes_stay_near_in_the_embedding(rng):
     store = rng.integers(1, 60, ROWS)
     frame = pd.DataFrame({"store": store, "y": rng.normal(size=60)[store]})
     prepared = prepare(Sources(frame), Settings(target="y", split="random"))
-    assert prepared.task.embed(prepared.examples, np.arange(5)).shape == (5, 1)
+    assert prepared.task.input.embed(prepared.examples, np.arange(5)).shape == (5, 1)
 
 
 def test_a_quantity_that_is_constant_in_each_group_is_no_code(rng):
@@ -68,7 +71,9 @@ def test_one_value_and_letter_case_are_kept_only_where_they_tell(rng):
 @pytest.mark.parametrize(("days", "yearly"), [(300, False), (800, True)])
 def test_the_day_of_the_year_is_an_input_once_it_has_come_round_again(rng, days, yearly):
     frame = pd.DataFrame({"on": pd.date_range("2021-03-01", periods=days), "y": rng.random(days)})
-    (field,) = prepare(Sources(frame), Settings(target="y", split="random")).task.schema.fields
+    (field,) = prepare(
+        Sources(frame), Settings(target="y", split="random")
+    ).task.input.schema.fields
     parts = {scaler.part for scaler in field.scalers}
     assert "weekday" in parts and ("day of year" in parts) == yearly
 
@@ -228,7 +233,7 @@ def test_capitals_in_a_text_are_read(rng):
 def test_the_answers_for_many_classes_are_few_enough_for_the_memory(rng):
     def planned(**settings):
         prepared = prepare(Sources(frame), Settings(target="y", split="random", **settings))
-        return prepared.split, prepared.task.plan(
+        return prepared.split, prepared.task.model.plan(
             prepared.examples, prepared.split, None, TrainContext()
         )
 

@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 
 import rung
+from rung.models.planner import Planner
 from rung.settings import Settings
+from rung.settings.text import TEXT_MODELS as MODELS
 from rung.task import Sources
-from rung.tasks.text.classify.bag import bag_plan
-from rung.tasks.text.classify.task import MODELS
+from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import prepare
 from tests.made import messages, real, saved
 from tests.made_texts import BAD, GOOD, reviews, tiny_bert, written
@@ -143,13 +144,16 @@ def test_a_folder_of_other_files_is_not_taken_for_classes(suffix, words):
 
 
 @pytest.mark.parametrize(("paid", "trials"), [(50, 1), (145, 3), (1e6, 8)])
-def test_a_bag_keeps_within_its_budget_and_its_counts_replay_the_plan(paid, trials):
-    split = prepare(Sources(reviews()), Settings(task="text", target="liked")).split
-    plan = bag_plan(1, Settings(), split, 1.0, lambda recipe, seconds: paid)
+def test_a_bag_keeps_within_its_budget_and_its_counts_replay_the_plan(paid, trials, monkeypatch):
+    prepared = prepare(Sources(reviews()), Settings(task="text", target="liked"))
+    task, examples, split = prepared.task, prepared.examples, prepared.split
+    monkeypatch.setattr(Planner, "timed_epochs", lambda *arguments: paid)
+    plan = task.model.plan(examples, split, 1.0, TrainContext())
     networks = 2 * len(plan.candidates) + 3
     assert (len(split.folds), len(plan.candidates)) == (5, trials)
     assert networks * plan.candidates[0].epochs <= paid
-    assert bag_plan(1, Settings(**plan.counts), split, None, None).candidates == plan.candidates
+    again = task.with_input(settings=Settings(**plan.counts)).model
+    assert again.plan(examples, split, None, TrainContext()).candidates == plan.candidates
 
 
 def test_a_table_with_its_texts_under_another_name_is_told_the_setting():

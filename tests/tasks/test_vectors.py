@@ -70,7 +70,7 @@ def test_a_text_model_starts_from_a_run(run, frozen):
     settings = {"embeddings": str(run.path), "freeze_embeddings": frozen, "epochs": 2}
     text = rung.train(reviews(), target="liked", model="gru", hidden=[8], **settings)
     (table,) = (m for m in text._plain.model[0].network.modules() if isinstance(m, Embedding))
-    ids = text._plain.task.schema.form.vocabulary.encode(["great"])[0]
+    ids = text._plain.task.input.form.vocabulary.encode(["great"])[0]
     own, given = table.weight[ids[0]].detach().numpy(), rung.vectors(run)["great"]
     cosine = own @ given / np.linalg.norm(own) / np.linalg.norm(given)
     assert cosine > 0.9

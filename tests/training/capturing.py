@@ -57,7 +57,7 @@ class Operations(TorchDispatchMode):
 def loop_job(prepared):
     """A job of the run that goes through the loop with one of rung's own networks."""
     task, split = prepared.task, prepared.split
-    plan = task.plan(prepared.examples, split, None, TrainContext(DEVICE))
+    plan = task.model.plan(prepared.examples, split, None, TrainContext(DEVICE))
     recipe = (*plan.candidates, *plan.refinements)[-1]
     if recipe.frozen or recipe.model in (OWN, "skipgram"):
         pytest.skip("not one of rung's networks in the loop")
@@ -71,7 +71,7 @@ def check_capturable(prepared, monkeypatch):
     job, by_shape = loop_job(prepared), defaultdict(list)
     if "bert" in str(job.recipe.model) and version("transformers") < "5":
         pytest.skip("transformers 4 reads its masks on the host, so its steps run eagerly")
-    _, objective, batches = loop_parts(prepared.task, prepared.examples, job, AS_IF_GPU)
+    _, objective, batches = loop_parts(prepared.task.model, prepared.examples, job, AS_IF_GPU)
     assert objective.capturable
     loaded = [batches(step) for step in range(STEPS)]
     take_gpu_branches(monkeypatch)
@@ -91,7 +91,7 @@ def check_capturable(prepared, monkeypatch):
 def check_replays(prepared):
     job, results = loop_job(prepared), []
     for captured in (True, False):
-        _, objective, batches = loop_parts(prepared.task, prepared.examples, job, DEVICE)
+        _, objective, batches = loop_parts(prepared.task.model, prepared.examples, job, DEVICE)
         learner = Learner(objective, batches, job.recipe.changed(ema=0.9), 0, DEVICE)
         if not captured:
             learner.graphs.disable()

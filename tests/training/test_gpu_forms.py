@@ -45,12 +45,12 @@ def test_a_padded_batch_has_the_same_loss_and_gradients(make, tmp_path, monkeypa
     fixture = make(tmp_path)
     prepared = prepare(Sources(fixture.data), Settings(**fixture.settings, device="cpu"))
     task, examples, job = prepared.task, prepared.examples, loop_job(prepared)
-    objective = task.objective(initial_network(task, examples, job), job.recipe).eval()
+    objective = task.model.objective(initial_network(task.model, examples, job), job.recipe).eval()
     torch.manual_seed(0)
     for parameter in objective.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     plain, padded = (
-        list(task.dev_batches(examples, job.rows[:7], one)) for one in ("cpu", AS_IF_GPU)
+        list(task.model.dev_batches(examples, job.rows[:7], one)) for one in ("cpu", AS_IF_GPU)
     )
     expected = loss_and_gradients(objective, plain)
     take_gpu_branches(monkeypatch)

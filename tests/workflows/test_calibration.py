@@ -20,7 +20,7 @@ def test_a_model_stored_without_a_diagnosis_predicts_as_the_whole_run_does(tmp_p
     data, context = sales(600), TrainContext("cpu")
     run = rung.train(data, "sold", **QUICK | {"metric": "f1", "device": "cpu"})
     prepared = prepare(Sources(data), validate_settings(folder.read(run.path).manifest.settings))
-    plan = prepared.task.plan(prepared.examples, prepared.split, None, context)
+    plan = prepared.task.model.plan(prepared.examples, prepared.split, None, context)
     fitted, _ = run_search(prepared, plan, prepared.trainer(context), context)
     decision, bare = fit_calibration(fitted).decision, tmp_path / "bare"
     assert decision != Decision()

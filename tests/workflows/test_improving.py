@@ -255,7 +255,7 @@ def test_images_imitate_the_way_in_which_dev_differs(name):
     }[name]
     dev = spoil(shapes(90, seed=1)[0].astype(float)).clip(0, 255).astype(np.uint8), labels
     made = prepare(Sources((images, labels), dev), Settings(**TINY_CNN))
-    found = made.task.match_augmentation(made.examples, made.split.train, made.split.dev)
+    found = made.task.input.match_augmentation(made.examples, made.split.train, made.split.dev)
     assert found.keys() & {"noise", "blur"} <= {name} <= found.keys()
 
 

@@ -60,7 +60,7 @@ def test_a_run_predicts_and_trains_alike_once_its_encoder_is_gone(make, encoder,
     def first_weights(prepared, recipe):
         torch.manual_seed(0)
         job = Job("probe", recipe, 0, prepared.split.train, prepared.split.dev)
-        return prepared.task.init_model(prepared.examples, job).state_dict()
+        return prepared.task.model.init_model(prepared.examples, job).state_dict()
 
     fixture = make(tmp_path)
     settings = fixture.settings | {"epochs": 1, "precision": "float32"}

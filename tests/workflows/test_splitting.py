@@ -8,10 +8,10 @@ import pytest
 
 import rung
 from rung.diagnosis.independence import Choice
+from rung.models.table import Mlp
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks.table import TableTask
 from rung.training.jobs import TrainContext
 from rung.workflows.diagnose.probes import Prober
 from rung.workflows.diagnose.run_data import load_with_data
@@ -141,9 +141,9 @@ def test_probes_train_on_the_rows_that_the_model_drew(settings, monkeypatch):
     frame, dev = sales(), sales(200, 1).query("size > 0")
     run = rung.train(frame, "sold", dev=dev, **settings, **QUICK)
     again = load_with_data(folder.read(run.path), Sources(frame, dev), Settings())
-    prepared, jobs, train = again.prepared, [], TableTask.train
-    monkeypatch.setattr(TableTask, "train", lambda *a: jobs.extend(a[-1]) or train(*a))
-    answers = prepared.task.answers
+    prepared, jobs, train = again.prepared, [], Mlp.train
+    monkeypatch.setattr(Mlp, "train", lambda *a: jobs.extend(a[-1]) or train(*a))
+    answers = prepared.task.target
     dev = again.fitted.measured(answers)["dev"]
     Prober(again.fitted, answers, prepared.metric, dev, again.plan, TrainContext(), True).larger()
     drawn = prepared.split.train.repeat(prepared.copies[prepared.split.train])

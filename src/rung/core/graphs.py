@@ -86,7 +86,7 @@ class ExportSpec:
     ``wired`` takes a ``Runner`` for each graph, and gives the one network that the task's
     ``predict`` then gets in place of the whole model.
 
-    ``absorbed`` names the task's own fields whose work the graphs do, and which are then ``None``.
+    ``absorbed`` names the input's fields whose work the graphs do, and which are then ``None``.
     """
 
     graphs: tuple[Graph, ...]

@@ -19,7 +19,7 @@ _OUTLIER = 100  # times the range of the middle 98%
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetColumn:
     """A target column's classes, or the scale of its numbers.
 
     Of two classes, the second is the positive one. ``low`` and ``high`` bound predictions.
@@ -57,7 +57,7 @@ class Target:
 
 def fit_target(
     table: Table, name: str, rows: np.ndarray, settings: Settings
-) -> tuple[Target, list[Finding]]:
+) -> tuple[TargetColumn, list[Finding]]:
     """Fit the target ``name`` on the training ``rows``, noting rare classes and outliers."""
     kind = labels.target_kind(table, name, settings)
     if kind == "number":
@@ -78,12 +78,14 @@ def fit_target(
         advice = "Add examples of it, or merge it with another class."
         notes.append(Finding("imbalance", "warning", name, message, advice))
     if kind == "labels":
-        return Target(name, "labels", tuple(counts), labels.label_separator(cells.levels)), notes
+        return TargetColumn(
+            name, "labels", tuple(counts), labels.label_separator(cells.levels)
+        ), notes
     classes = _positive_last(counts, settings) if len(counts) == 2 else tuple(counts)
-    return Target(name, "category", classes), notes
+    return TargetColumn(name, "category", classes), notes
 
 
-def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
+def _fit_number(name: str, values: np.ndarray, source: str) -> TargetColumn:
     values = values[~np.isnan(values)]
     if len(values) == 0 or values.min() == values.max():
         raise RungError(
@@ -102,7 +104,7 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
         for end in (values.min(), values.max())
     )
     mean, scale = float(values.mean()), float(values.std())
-    return Target(name, "number", mean=mean, scale=scale, low=low, high=high)
+    return TargetColumn(name, "number", mean=mean, scale=scale, low=low, high=high)
 
 
 def _outlier_notes(name: str, values: np.ndarray, rows: np.ndarray, table: Table) -> list[Finding]:

@@ -97,7 +97,7 @@ def fit_score_threshold(
 ) -> FittedDecision:
     """The best threshold that meets the requirements or, if none does, that comes nearest.
 
-    The ``answers`` have no heads, and are ``Thresholded``.
+    The ``answers`` have no heads, and have ``has_threshold`` set.
     """
     wanted = [requirement for requirement in requirements if requirement.name not in COSTS]
 

@@ -11,7 +11,7 @@ from rung.core.records import Finding, Label
 from rung.data import labels
 from rung.data.reading import level_key
 from rung.data.table import Column, Table
-from rung.data.targets import Target, fit_target
+from rung.data.targets import TargetColumn, fit_target
 from rung.metrics.classes import EVEN
 from rung.settings import Settings
 
@@ -26,7 +26,7 @@ class ParsedTarget:
     classes, the table predicts the positive one above ``threshold``.
     """
 
-    target: Target
+    target: TargetColumn
     predictions: np.ndarray
     columns: tuple[str, ...]
     probabilities: bool
@@ -152,7 +152,7 @@ class TargetReader:
         self.refuse(outside, f"{name!r} is outside 0 to 1", remedy)
         return values.clip(0, 1)
 
-    def fit_as(self, kind: str) -> Target:
+    def fit_as(self, kind: str) -> TargetColumn:
         """The target as training would read it, given its kind."""
         table, settings = self.table, self.settings
         if kind == "number":
@@ -210,7 +210,7 @@ class TargetReader:
         self.check_positive(target)
         return self.answer(target, probabilities, bool(self.chances))
 
-    def with_classes(self, given: list[Label], place: str) -> Target:
+    def with_classes(self, given: list[Label], place: str) -> TargetColumn:
         """The model may know classes that no row has, but not as many as it shares with them."""
         cells, spellings = self.table.cells[self.name], {level_key(label): label for label in given}
         stopped = {
@@ -233,7 +233,7 @@ class TargetReader:
             )
         return extended
 
-    def class_probabilities(self, target: Target) -> np.ndarray:
+    def class_probabilities(self, target: TargetColumn) -> np.ndarray:
         """One class without a column gets what is left. More must have nothing left to get."""
         columns = {level_key(label): column for label, column in self.chances.items()}
         keys, needed = list(map(level_key, target.classes)), self.labelled
@@ -251,7 +251,7 @@ class TargetReader:
         self.refuse(abs(totals - 1) > slack, "the probabilities do not add up to 1", "Normalise")
         return matrix / totals[:, None]
 
-    def decisions(self, target: Target) -> np.ndarray:
+    def decisions(self, target: TargetColumn) -> np.ndarray:
         assert self.predicted
         cells = labels.cells_of(self.table, self.predicted)
         blank = (cells.codes < 0) & self.labelled
@@ -261,7 +261,7 @@ class TargetReader:
             cells.codes
         ]
 
-    def check_positive(self, target: Target) -> None:
+    def check_positive(self, target: TargetColumn) -> None:
         positive, known = self.settings.positive, list(map(level_key, target.classes))
         if (
             positive is not None
@@ -270,7 +270,7 @@ class TargetReader:
         ):
             raise unknown("class", positive, map(str, target.classes))
 
-    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> ParsedTarget:
+    def answer(self, target: TargetColumn, predictions: np.ndarray, real: bool) -> ParsedTarget:
         notes, threshold = [], EVEN
         if not real:
             message = (
@@ -313,7 +313,7 @@ def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(below + above) / 2 if below < above else None
 
 
-def _add_classes(target: Target, given: list[Label]) -> Target:
+def _add_classes(target: TargetColumn, given: list[Label]) -> TargetColumn:
     """``target`` with those of the ``given`` classes that it lacks, in the type of its own."""
     known = set(map(level_key, target.classes))
     extra = [label for label in given if level_key(label) not in known]

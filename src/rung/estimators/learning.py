@@ -1,7 +1,7 @@
 """The search of ``rung.train`` on a frame in memory, with no folder and no test set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from rung.metrics import head_columns
 from rung.models import dense
 from rung.search.rounds import Search, refit
 from rung.settings import Kind, Settings
-from rung.task import Ensemble, Sources, predict_ensemble, settings_checks
-from rung.tasks.table import TableTask
+from rung.task import Ensemble, FittedTask, Sources, predict_ensemble
+from rung.tasks.table import TASK
 from rung.training.devices import resolve_device
 from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import prepare
@@ -51,7 +51,7 @@ class FittedState:
     priors: tuple[np.ndarray, ...]
     notes: tuple[Finding, ...]
     places: tuple[int, ...] = ()
-    task: TableTask | None = None
+    task: FittedTask | None = None
     model: Ensemble = ()
 
     def predict(self, frame: pd.DataFrame) -> tuple[list[np.ndarray], tuple[Finding, ...]]:
@@ -60,9 +60,9 @@ class FittedState:
         if (task := self.task) is None:
             return results, ()
         examples = task.examples(frame.set_axis(self.names, axis=1), labelled=False)
-        device = resolve_device(task.settings.device)
+        device = resolve_device(task.input.settings.device)
         values = predict_ensemble(task, self.model, examples, np.arange(len(frame)), device)
-        heads = task.answers.heads
+        heads = task.target.heads
         for place, head, columns in zip(self.places, heads, head_columns(heads), strict=True):
             results[place][:] = 0
             results[place][:, [int(label) for label in head.classes] or [0]] = values[:, columns]
@@ -75,9 +75,7 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> FittedSt
     Where an output or all of the inputs never vary, the answer is the prior.
     """
     dense.check_settings(settings)
-    settings_checks.refuse_others(
-        settings, "a table", (*settings_checks.COLUMNS, *settings_checks.LARGE)
-    )
+    TASK.check_settings(settings)
     if "na_values" not in settings.given():  # Arrays have NaN, and y must keep all of its rows.
         settings = settings.changed(na_values=())
     names = tuple(name_columns(list(frame.columns)))
@@ -106,7 +104,7 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> FittedSt
     kinds[weight] = "number"
     if settings.group and not table_columns.is_typed(settings.group, settings):
         del kinds[find_column(settings.group, names, "X")]  # A type would make it an input.
-    settings = settings.changed(task=TableTask.name, target=targets, weight=weight, type=kinds)
+    settings = settings.changed(task=TASK.name, target=targets, weight=weight, type=kinds)
     frame = pd.concat([frame.iloc[rows].reset_index(drop=True), added], axis=1)
     return FittedState(names, priors, notes, places, *_search(frame, settings))
 
@@ -148,16 +146,15 @@ def _free_names(wanted: list[str], taken: Sequence[str]) -> list[str]:
     return wanted
 
 
-def _search(frame: pd.DataFrame, settings: Settings) -> tuple[TableTask, Ensemble]:
+def _search(frame: pd.DataFrame, settings: Settings) -> tuple[FittedTask, Ensemble]:
     """Folds use every row. A search with one dev set does so by refitting, unless told not to."""
     prepared = prepare(Sources(frame), settings, tested=False)
     examples, split = prepared.examples, prepared.split
     if "refit" not in settings.given():
         settings = settings.changed(refit=not split.folds)
-    assert isinstance(prepared.task, TableTask)
-    task = replace(prepared.task, settings=settings)
+    task = prepared.task.with_input(settings=settings)
     train_context = TrainContext(resolve_device(settings.device))
-    plan = task.plan(examples, split, settings.budget, train_context)
+    plan = task.model.plan(examples, split, settings.budget, train_context)
     trainer = prepared.trainer(train_context)
     outcome = Search(task, examples, split, plan, trainer, train_context, settings.seed).run()
     return task, (settings.refit and refit(outcome, trainer)) or outcome.model

@@ -82,7 +82,7 @@ class _Estimator(BaseEstimator):
     def _learn(self, frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Self:
         self._learned = learned = learn(frame, outputs, settings)
         self.n_outputs_ = len(learned.priors)
-        self.columns_ = learned.task.roles() if learned.task else ()
+        self.columns_ = learned.task.input.roles() if learned.task else ()
         self.members_ = learned.model
         _warn(learned.notes)
         return self

@@ -17,10 +17,11 @@ from rung.data.media.listing import LABEL, Listing
 from rung.data.media.look import holds
 from rung.data.media.medium import Medium
 from rung.data.table import Column, Table, find_column
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.inputs.table.table_columns import with_targets
 from rung.settings import Settings
 from rung.targets.labelled import side_columns
+from rung.targets.labels import Targets
 from rung.targets.loose_labels import label_frame, typed_labels
 from rung.task import Sources
 
@@ -77,6 +78,22 @@ def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: S
     return list_files(medium, source, settings, cells=names, optional=sides)
 
 
+def list_new(
+    medium: Medium,
+    source: Any,
+    target: Targets,
+    labelled: bool,
+    keep: Sequence[str],
+    settings: Settings,
+) -> Listing:
+    """List the files that a trained classifier or regressor is to predict for, or be scored on."""
+    if not labelled:
+        return list_unlabelled(medium, source, keep, settings)
+    files = list_labelled(medium, source, target.names, typed_as(target.targets, settings))
+    check_one_set(files)
+    return files
+
+
 def _without_unfit_pattern(medium: Medium, source: Any, settings: Settings) -> Settings:
     """A later source with labels of its own need not be named as training's files are."""
 
@@ -105,7 +122,7 @@ def typed_like(table: Table, names: Sequence[str], settings: Settings) -> Settin
     return settings.changed(type=dict.fromkeys(numbers, "number"))
 
 
-def typed_as(targets: Sequence[Target], settings: Settings) -> Settings:
+def typed_as(targets: Sequence[TargetColumn], settings: Settings) -> Settings:
     """Settings by which a later table's targets are numbers where a run's ``targets`` are."""
     kinds = {target.name: "number" for target in targets if target.kind == "number"}
     return settings.changed(type=kinds)

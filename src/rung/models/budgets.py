@@ -5,18 +5,17 @@ The setting ``compute`` multiplies what a run may do.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rung.data.splits import Split
-from rung.nets.bins import evenly_spaced
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Trainable
+from rung.task import Examples, Plan
 from rung.task.all_ranks import time_on_all_ranks
+from rung.task.model import MIN_DEV_ROWS
 from rung.training.jobs import Job, TrainContext
 from rung.training.timing import TIMED_SECONDS
 
@@ -26,9 +25,8 @@ NOMINAL_BUDGET = 120
 ITEM_WORK = 1e6
 """What fetching one item of a Dataset counts as."""
 
-MAX_EPOCHS, MIN_EPOCHS, MIN_STEPS = 60, 2, 300
+MIN_STEPS = 300
 MAX_EPOCHS_IN_A_BUDGET = 200
-DEV_ROWS_SHARE, MIN_DEV_ROWS = 0.15, 256
 SCORING_SHARE = 0.6
 """The time to score an example in float32, as a share of the time to train on it."""
 TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
@@ -97,17 +95,6 @@ def hardware_counts(
     return counts | ({"trials": trials} if trials > 1 and not chosen else {})
 
 
-def clamp_epochs(epochs: float, rows: int, batch: int, timed: bool) -> float:
-    """``epochs``, rounded and clamped to the allowed range.
-
-    Without a budget, even a costly network gets enough steps to learn.
-    """
-    if timed:
-        return round_epochs(min(epochs, MAX_EPOCHS_IN_A_BUDGET))
-    least = max(MIN_EPOCHS, math.ceil(MIN_STEPS * (batch or rows) / rows))
-    return min(max(round(epochs), least), MAX_EPOCHS)
-
-
 def train_sample(split: Split) -> int:
     """How many training examples are scored.
 
@@ -117,7 +104,7 @@ def train_sample(split: Split) -> int:
 
 
 def affordable_epochs(
-    task: Trainable,
+    model: Any,
     examples: Examples,
     split: Split,
     train_context: TrainContext,
@@ -128,7 +115,7 @@ def affordable_epochs(
     """The epochs of ``recipe`` that fit in ``seconds`` with its scoring, by a brief timing."""
     job = Job("timing", recipe, 0, split.train, split.dev)
     span = float(np.clip(TIMED_SHARE * seconds, TIMED_SECONDS, LONGEST_TIMING))
-    step, steps_per_epoch = time_on_all_ranks(task, examples, train_context, job, span)
+    step, steps_per_epoch = time_on_all_ranks(model, examples, train_context, job, span)
     scored = len(split.dev) + len(split.train_dev) + len(split.test)
     scored += min(train_sample(split), len(split.train))
     scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
@@ -186,12 +173,3 @@ def loop_plan(recipe: Recipe, settings: Settings, split: Split, counts: dict[str
 def two_digits(value: float) -> float:
     """Round to two significant figures."""
     return float(f"{value:.2g}")
-
-
-def subsample_dev(jobs: Sequence[Job], least: int = MIN_DEV_ROWS) -> list[Job]:
-    """The jobs with their loss curves drawn from a sample of dev, which costs little."""
-    most = (max(round(DEV_ROWS_SHARE * len(job.rows)), least) for job in jobs)
-    return [
-        replace(job, watch=job.watch[evenly_spaced(len(job.watch), count)])
-        for job, count in zip(jobs, most, strict=True)
-    ]

@@ -5,6 +5,8 @@ The times are estimates from the jobs' shapes, so the choice never depends on a 
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from copy import deepcopy
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,14 +15,45 @@ import torch
 from rung import engine
 from rung.engine.stacked.trainer import stacks_of
 from rung.engine.work import row_cost, steps_of
+from rung.nets.dense import DenseNet
 from rung.settings import Recipe, Settings
+from rung.training.batches import Batch, ShuffledBatches, ordered_batches
 from rung.training.jobs import Job, TrainContext, TrainResult
+from rung.training.objective import SupervisedLoss
+from rung.training.runner import run_job
 from rung.training.tensorboard import TensorBoardWriter
 
 _CORE_SPEED, _GPU_SPEED_PER_COMPUTE = 5e10, 8e10
 """In the engine's multiply-adds a second."""
 _GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
 """In seconds, however small the networks are."""
+
+
+def dense_trainer(
+    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
+) -> Iterator[TrainResult]:
+    """Train dense nets on numbers: on an engine if it supports all jobs, or else in the loop."""
+    if all(engine.supports(job.recipe) for job in jobs):
+        return engine_trainer(data, settings, train_context, jobs)
+    return (
+        _in_the_loop(data, job, train_context) for job in jobs if not train_context.should_stop()
+    )
+
+
+def _in_the_loop(data: engine.DenseData, job: Job, train_context: TrainContext) -> TrainResult:
+    def load(rows: np.ndarray, generator: torch.Generator) -> Batch:
+        numbers, *labels = (
+            torch.from_numpy(a[rows]) for a in (data.numbers, data.targets, data.weights)
+        )
+        return Batch((numbers,), *labels)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(job.seed)
+        network = deepcopy(job.initial) or DenseNet(data.layout, data.outputs, job.recipe)
+    objective = SupervisedLoss(network, data.heads, job.recipe)
+    batches = ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+    dev_batches = partial(ordered_batches, job.watch, 256, load)
+    return run_job(job, network, objective, batches, dev_batches, train_context)
 
 
 def engine_trainer(

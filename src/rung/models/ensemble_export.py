@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.core.graphs import ExportSpec, Graph, GraphInput, Processing, first_output
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.metrics.decision import Rule
 from rung.nets.dense import DenseNet
 from rung.targets.labels import Targets
@@ -54,7 +54,7 @@ class EnsembleModule(nn.Module):
         outputs, predictions = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
         return outputs, predictions
 
-    def _number(self, piece: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+    def _number(self, piece: Tensor, target: TargetColumn) -> tuple[Tensor, Tensor]:
         if target.low is not None and target.high is not None:
             piece = piece.clamp(
                 (target.low - target.mean) / target.scale,
@@ -64,7 +64,9 @@ class EnsembleModule(nn.Module):
         scale, centre = (torch.tensor([x], dtype=torch.double) for x in (target.scale, target.mean))
         return mean, mean.double() * scale + centre
 
-    def _classes(self, piece: Tensor, target: Target, rules: list[Rule]) -> tuple[Tensor, Tensor]:
+    def _classes(
+        self, piece: Tensor, target: TargetColumn, rules: list[Rule]
+    ) -> tuple[Tensor, Tensor]:
         """In logarithms, so that float32 holds a probability however near it is to 0 or 1."""
         binary = target.heads[0].kind == "binary"
         logits = torch.stack([torch.zeros_like(piece), piece], 3) if binary else piece[:, :, None]
@@ -79,7 +81,7 @@ class EnsembleModule(nn.Module):
         )
 
 
-def _with_rules(answers: Targets) -> Iterator[tuple[Target, list[Rule]]]:
+def _with_rules(answers: Targets) -> Iterator[tuple[TargetColumn, list[Rule]]]:
     """Each target with the rules of its heads."""
     rules = map(answers.decision.rule, range(len(answers.heads)))
     return ((target, [next(rules) for _ in target.heads]) for target in answers.targets)

@@ -1,23 +1,17 @@
-"""Planning the model size and the epochs of a network on sequences, by data and budget.
-
-The size follows from nominal work, so it is the same on every machine. Only epochs are timed.
-"""
+"""The default hyperparameters and sizes of networks on sequences, for the planner."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import torch
 
 from rung.core.errors import RungError
 from rung.data.splits import Split
 from rung.models import budgets
+from rung.models.planner import Planner, Schedule, Shape
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, ProbeBudget
 from rung.training.jobs import TrainContext
-from rung.training.memory import reuse_freed_memory
 
 WORK = 0.4 * budgets.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
@@ -30,9 +24,7 @@ COMMON: dict[str, Any] = {
     "beta2": 0.98,
     "weight_decay": 0.05,
 }
-_ADAM_SHARE, _MAX_DROPOUT, _MIN_STEPS = 0.4, 0.5, 300
-
-Shape = tuple[int, ...]
+_ADAM_SHARE, _MAX_DROPOUT = 0.4, 0.5
 
 
 @dataclass(frozen=True)
@@ -63,6 +55,29 @@ def recipe_of(values: dict[str, Any], settings: Settings) -> Recipe:
     return budgets.recipe_of(values, fixed)
 
 
+def sequence_schedule(sizes: SizeSchedule, settings: Settings) -> Schedule:
+    """The planner's schedule for these sizes, over the defaults for sequences."""
+    fixed = settings.fixed()
+    if sizes.shapes[0] and not fixed.get("hidden", True):
+        raise RungError("This network needs a layer, such as --set hidden=[128].")
+    return Schedule(
+        lambda shape, epochs: recipe_of(sizes.values(shape, epochs) | {"hidden": shape}, settings),
+        (tuple(fixed["hidden"]),) if "hidden" in fixed else sizes.shapes,
+        sizes.enough,
+        sizes.most_weights,
+        work=WORK * sizes.work,
+        budget_work=WORK,
+        items=sizes.items,
+        scoring_share=sizes.scoring_share,
+        min_epochs=0,
+        max_epochs=sizes.most_epochs,
+        epoch_limit=budgets.MAX_EPOCHS_IN_A_BUDGET,
+        max_timed_epochs=None,
+        whole_epochs=False,
+        probing=ProbeBudget(regularise=_regularise, step_work=STEP_WORK),
+    )
+
+
 def plan(
     task: Any,
     schedule: SizeSchedule,
@@ -71,58 +86,10 @@ def plan(
     seconds: float | None,
     train_context: TrainContext,
 ) -> Plan:
-    """Choose the largest affordable size of ``schedule``, and its epochs."""
-    reuse_freed_memory()
-    settings: Settings = task.settings
-    fixed, networks = settings.fixed(), budgets.network_count(settings, split)
-    work = (
-        WORK * budgets.budget_share(settings) * (1 / networks if settings.budget else schedule.work)
-    )
-
-    def recipe(shape: Shape, epochs: float) -> Recipe:
-        epochs = fixed.get("epochs", epochs)
-        return recipe_of(
-            schedule.values(shape, epochs) | {"hidden": shape, "epochs": epochs}, settings
-        )
-
-    def paid(shape: Shape) -> tuple[float, int]:
-        with torch.random.fork_rng(devices=[]):
-            layers = task.layers(task.network(recipe(shape, schedule.enough)))
-        cost = schedule.items * sum(layer.operations for layer in layers)
-        return work / max(cost, 1), sum(layer.parameters for layer in layers)
-
-    if schedule.shapes[0] and not fixed.get("hidden", True):
-        raise RungError("This network needs a layer, such as --set hidden=[128].")
-    shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else schedule.shapes
-    epochs, _ = paid(shape)
-    for other in larger:
-        affordable, weights = paid(other)
-        if affordable < schedule.enough or weights > schedule.most_weights:
-            break
-        shape, epochs = other, affordable
-    counts: dict[str, Any] = {"hidden": shape} if seconds is not None and larger else {}
-    paid_epochs = epochs
-    steps = max(schedule.items / (recipe(shape, 1).batch_size or schedule.items), 1)
-    least = _MIN_STEPS / steps
-    most = min(max(schedule.most_epochs, least), budgets.MAX_EPOCHS_IN_A_BUDGET)
-    if seconds is not None and "epochs" not in fixed:
-        timed, per_network = recipe(shape, min(epochs, most)), seconds / networks
-        epochs = budgets.affordable_epochs(
-            task, examples, split, train_context, timed, per_network, schedule.scoring_share
-        )
-        counts["epochs"] = epochs = budgets.round_epochs(min(epochs, most))
-    else:
-        epochs = budgets.round_epochs(float(np.clip(epochs, min(least, most), most)))
-    chosen = recipe(shape, epochs)
-    # Only classes and numbers can be averaged, and so gain much from further trials.
-    counts |= budgets.hardware_counts(
-        chosen, schedule.items, settings, paid_epochs * bool(task.answers.heads)
-    )
-    search = budgets.loop_plan(chosen, settings, split, counts)
-    ensemble = search.ensemble if task.answers.heads else 1
-    items = schedule.items / budgets.training_rows(split)
-    probing = ProbeBudget(regularise=_regularise, step_work=STEP_WORK)
-    return replace(search, ensemble=ensemble, probing=probing, items=items)
+    """For a task that is still one class."""
+    object.__setattr__(task, "target", task.answers)
+    planner = Planner(task, examples, split, seconds, train_context)
+    return planner.plan(sequence_schedule(schedule, task.settings))
 
 
 def _regularise(recipe: Recipe) -> dict[str, Any]:

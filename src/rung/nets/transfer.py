@@ -9,16 +9,21 @@ import torch
 from torch import Tensor, nn
 
 
-class StandardisedFeatures(nn.Module):
-    """The base of networks whose ``width`` features are centred and scaled."""
+class Backbone(nn.Module):
+    """A pretrained encoder of any input, whose ``width`` features are centred and scaled."""
 
     centre: Tensor
     spread: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.width = width
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
+
+    def freeze_early_layers(self) -> None:
+        """For fine-tuning. The early layers are general, and leaving them saves their gradients."""
+        raise NotImplementedError
 
     def scaled(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.spread
@@ -37,9 +42,9 @@ class StandardisedFeatures(nn.Module):
 class TransferModel(nn.Module):
     """A transfer-learning model: pretrained features and a dense head."""
 
-    def __init__(self, features: StandardisedFeatures, head: nn.Module) -> None:
+    def __init__(self, features: Backbone, head: nn.Module) -> None:
         super().__init__()
         self.features, self.head = features, head
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.features(inputs))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.head(self.features(*inputs))

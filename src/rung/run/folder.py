@@ -28,7 +28,7 @@ from rung.run import sheets
 from rung.run.lock import in_use
 from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, HasModelFiles, Member, State, Task
+from rung.task import Ensemble, FittedTask, Member, State
 from rung.training.jobs import Status
 
 FORMAT = 1
@@ -93,7 +93,7 @@ def as_parquet(table: pd.DataFrame) -> bytes:
 
 def write(
     path: Path,
-    task: Task,
+    task: FittedTask,
     model: Ensemble,
     decision: Decision,
     settings: Settings,
@@ -128,7 +128,7 @@ def write(
         WEIGHTS: weights,
         **({INITIAL: pack_tensors({SHARED: state.initial})} if state.initial else {}),
         SETTINGS: tomli_w.dumps(replay).encode(),
-        **(task.files(model) if isinstance(task, HasModelFiles) else {}),
+        **(task.extras.files(model) if task.extras.files else {}),
         **results,
     }
     files.write_together(path, sheets.with_annotations(path, contents))
@@ -161,7 +161,7 @@ class Stored:
     def state(self) -> State:
         return State(self.manifest.state, self.tensors.get(SHARED, {}))
 
-    def model(self, task: Task) -> Ensemble:
+    def model(self, task: FittedTask) -> Ensemble:
         return tuple(
             Member(
                 **vars(entry),

@@ -14,7 +14,7 @@ from rung.core.records import Epoch, as_json
 from rung.run.folder import BEFORE_THEY_WERE_SETTINGS, CHECKPOINT, FORMAT, START, read_record
 from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe
-from rung.task import Task
+from rung.task import FittedTask
 from rung.training.jobs import Job, Status, Trainer, TrainResult
 from rung.training.weights import tensors_of
 
@@ -85,7 +85,9 @@ class Journal:
         for draft in self.run.glob(".*.partial"):
             draft.unlink()
 
-    def train(self, task: Task, trainer: Trainer, jobs: Sequence[Job]) -> Iterator[TrainResult]:
+    def train(
+        self, task: FittedTask, trainer: Trainer, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         """``trainer``, except that a job which has finished before is not trained again."""
         asked = {}
         for job in jobs:
@@ -108,7 +110,7 @@ class Journal:
         if trained.status == "finished":
             (self.folder / f"{job.name}.checkpoint").unlink(missing_ok=True)
 
-    def _read(self, task: Task, job: Job) -> TrainResult | None:
+    def _read(self, task: FittedTask, job: Job) -> TrainResult | None:
         """A job that diverged is tried again once its recipe has changed."""
         try:
             with safe_open(self.folder / f"{job.name}.safetensors", framework="pt") as file:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rung.core.errors import RungError
 from rung.settings import Recipe
-from rung.task import Task
+from rung.task import FittedTask
 from rung.training.weights import storable
 
 
@@ -28,10 +28,10 @@ def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return parts
 
 
-def rebuild_network(task: Task, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
+def rebuild_network(task: FittedTask, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
     """The recipe's network with these weights. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
-        network = task.network(recipe)
+        network = task.model.network(recipe)
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:

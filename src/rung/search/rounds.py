@@ -11,7 +11,7 @@ from rung.core.errors import RungError
 from rung.core.values import all_finite, weighted_mean
 from rung.data.splits import Split
 from rung.search.selection import Loss, select, shortlist
-from rung.task import Ensemble, Examples, Member, Plan, Task, initial_network
+from rung.task import Ensemble, Examples, FittedTask, Member, Plan, initial_network
 from rung.training.jobs import Job, TrainContext, Trainer, TrainResult
 
 
@@ -45,19 +45,19 @@ def trial_of(job_name: str) -> str:
     return job_name.partition("-fold-")[0]
 
 
-def loss_on(task: Task, examples: Examples, rows: np.ndarray) -> Loss:
+def loss_on(task: FittedTask, examples: Examples, rows: np.ndarray) -> Loss:
     """From predictions for ``rows`` to the weighted mean loss by which recipes are compared."""
     assert examples.truth is not None
     truth, weights = examples.truth[rows], examples.weights
     weights = weights[rows] if weights is not None and weights[rows].any() else None
-    return lambda values: float(np.average(task.answers.losses(truth, values), weights=weights))
+    return lambda values: float(np.average(task.target.losses(truth, values), weights=weights))
 
 
 @dataclass(eq=False)
 class Search:
     """A search over a plan's recipes, which keeps each network and its held-out predictions."""
 
-    task: Task
+    task: FittedTask
     examples: Examples
     split: Split
     plan: Plan
@@ -87,9 +87,9 @@ class Search:
     def untrained(self) -> Outcome:
         """Once every network has diverged: the first one at its initial weights, to diagnose."""
         failed = self.trained[0, 0]
-        network = initial_network(self.task, self.examples, failed.job).eval()
+        network = initial_network(self.task.model, self.examples, failed.job).eval()
         self.trained[0, 0] = replace(failed, network=network, status="diverged")
-        (values,) = self.task.predict(
+        (values,) = self.task.model.predict(
             [network], self.examples, self.held_out[0], self.train_context.device
         )
         self.predicted[0, 0] = values
@@ -113,7 +113,9 @@ class Search:
             result = self.trained.get(places[job.name])
             if result and result.status != "diverged":
                 device = self.train_context.device
-                (values,) = self.task.predict([result.network], self.examples, job.watch, device)
+                (values,) = self.task.model.predict(
+                    [result.network], self.examples, job.watch, device
+                )
                 if all_finite(values):
                     self.predicted[places[job.name]] = values
 

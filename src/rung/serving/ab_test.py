@@ -20,7 +20,6 @@ from rung.metrics.sequential import MIN_VALUES, confidence_sequence
 from rung.serving.labels import scorable
 from rung.serving.log import Reader
 from rung.serving.model import Model
-from rung.task import Structured
 
 ARMS = ("A", "B")
 _OF_PROBABILITIES = ("auc", "average_precision", "log_loss")
@@ -131,7 +130,7 @@ class AbTest:
                 "These runs have no error for a single example, so feedback cannot pick a winner. "
                 "Use rung compare."
             )
-        if isinstance(answers, Structured):
+        if not answers.heads:
             return "error an example", answers.errors(truth, values)[0] if len(truth) else none
         metric = answers.metric(self.models[0].predictor.stored.summary.metric, none)
         plain = resolve(metric.name, answers.heads)[0]

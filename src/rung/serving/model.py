@@ -19,7 +19,7 @@ from rung.serving.log import Purpose
 from rung.serving.outputs import Output, output_formatter, properties_of, table_properties
 from rung.settings.serving import Extras
 from rung.targets.labels import Targets
-from rung.task import Examples, FastPredictor, Tabular
+from rung.task import Examples
 from rung.tasks.feedback import Labelling, labelling_of
 from rung.workflows.export import onnx_predictor
 from rung.workflows.predict.inference import Predictor, readable_rows
@@ -75,14 +75,14 @@ class Model:
         self._original = original or predictor
         self.predictor, self.answers, self.runtime = predictor, predictor.answers, runtime
         task, self.path = predictor.task, predictor.stored.path
-        self.kind = kind_of(task.input_spec())
+        self.kind = kind_of(task.input.spec())
         self.mark = predictor.stored.digest[:16]
         self._format_outputs, self._ranges = output_formatter(self.answers), predictor.ranges
         input_spec = self.kind.input_spec
         self._is_plain = Plainness(input_spec.columns if input_spec.kind == "row" else ())
-        self._read_rows = task.row_reader() if isinstance(task, FastPredictor) else None
-        self._resident = task.resident(predictor.model) if isinstance(task, FastPredictor) else None
-        dense = isinstance(task, FastPredictor) and predictor.model[0].recipe.model != OWN
+        self._read_rows = fast.row_reader() if (fast := task.extras.fast) else None
+        self._resident = fast.resident(predictor.model) if fast else None
+        dense = fast is not None and predictor.model[0].recipe.model != OWN
         self._light = bool(self._resident) or (dense and runtime == "onnxruntime")
 
     def __str__(self) -> str:
@@ -104,7 +104,7 @@ class Model:
         """The JSON Schema of each key of an output. Asking also warms the model up."""
         examples = self.examples([self.kind.blank()])
         keys = properties_of(self.answers, self.predictor.values(examples, readable_rows(examples)))
-        tabular = isinstance(self.predictor.task, Tabular)
+        tabular = self.predictor.task.extras.table
         return keys | (table_properties(len(self.answers.heads)) if tabular else {})
 
     def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> PredictionRequest:

@@ -107,7 +107,7 @@ def _of_inputs(model: Model, inputs: Sequence[Any]) -> Shift:
         examples = model.examples([item for item in inputs if model.ask([item]).plain])
     checks = model.predictor.stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
-    properties = model.predictor.task.metadata(examples, readable_rows(examples))
+    properties = model.predictor.task.input.metadata(examples, readable_rows(examples))
     properties = properties.reset_index(drop=True)
     return drift(checks.profile, properties, time_columns=model.predictor.time_columns)
 

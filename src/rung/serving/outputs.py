@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rung import metrics
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.targets.labels import Targets
-from rung.task import Answers
+from rung.task import Target
 from rung.workflows.predict.ranges import OUT_OF_RANGE
 
 Output = dict[str, Any]
@@ -25,7 +25,7 @@ class _TargetFormatter:
     ``heads`` is its span of the chosen answers, and ``columns`` that of the predictions.
     """
 
-    def __init__(self, target: Target, heads: slice, columns: slice) -> None:
+    def __init__(self, target: TargetColumn, heads: slice, columns: slice) -> None:
         self.target, self.heads = target, heads
         start, step = (columns.start + 1, 2) if target.kind == "labels" else (columns.start, 1)
         self.places = [
@@ -111,7 +111,7 @@ class _TargetsFormatter:
         }
 
 
-def output_formatter(answers: Answers) -> Callable[[np.ndarray, float | None], list[Output]]:
+def output_formatter(answers: Target) -> Callable[[np.ndarray, float | None], list[Output]]:
     """A function from calibrated predictions, and any coverage, to a JSON object for each."""
     if isinstance(answers, Targets):
         return _TargetsFormatter(answers)
@@ -123,7 +123,7 @@ def output_formatter(answers: Answers) -> Callable[[np.ndarray, float | None], l
     return format_outputs
 
 
-def properties_of(answers: Answers, sample: np.ndarray) -> dict[str, Any]:
+def properties_of(answers: Target, sample: np.ndarray) -> dict[str, Any]:
     """The JSON Schema of each key. ``sample`` holds any predictions, or none."""
     if isinstance(answers, Targets):
         return _TargetsFormatter(answers).properties()

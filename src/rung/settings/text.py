@@ -10,6 +10,10 @@ from rung.settings.recipe import Amount, Count, Frozen, Positive, about
 
 Unit = Literal["characters", "words", "subwords"]
 
+BAG = "bag"
+ON_TOKENS = ("textcnn", "rnn", "one-gate", "gru", "lstm", "transformer")
+TEXT_MODELS = (BAG, *ON_TOKENS)
+
 
 class Tokens(Frozen):
     """Cutting text into tokens"""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,23 +13,54 @@ from rung import metrics as scoring
 from rung.core.errors import RungError, listing, shell_quote, unknown
 from rung.core.records import Confusion, Finding, Head, Role
 from rung.data.reading import level_key
+from rung.data.splits import strata_of
 from rung.data.table import Table
-from rung.data.targets import Target, fit_target
+from rung.data.targets import TargetColumn, fit_target
 from rung.settings import Settings
+from rung.targets.labelled import Supervision, groups, missing_label_notes, row_weights, times_of
+from rung.task import Examples, Raw, Target
+
+C = TypeVar("C")
 
 _SMALLEST_PROBABILITY = 1e-7
 _MAX_CLASSES_IN_A_MATRIX = 100
 
 
 @dataclass(frozen=True)
-class Targets:
+class Targets(Target):
     """One or several targets that are classes, lists of labels or numbers.
 
     Truth has a column for each head. Predictions have the heads' probabilities or numbers.
     """
 
-    targets: tuple[Target, ...]
+    targets: tuple[TargetColumn, ...]
     decision: scoring.Decision = field(default_factory=scoring.Decision)
+
+    @classmethod
+    def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        settings = settings.changed(**raw.inferred)
+        fitted, notes = fit_targets(raw.tables[0], raw.targets, train, settings)
+        truth, matching = fitted.truth(raw.tables)
+        weights = row_weights(raw.tables, settings, fitted.labelled(truth))
+        labels = Supervision(*fitted.for_training(truth, weights, train, settings))
+        return cls(fitted.targets), replace(
+            raw.examples(), truth=truth, weights=weights, labels=labels, notes=(*notes, *matching)
+        )
+
+    def encode(self, examples: Examples, annotations: Table, settings: Settings) -> Examples:
+        truth, matching = self.truth([annotations])
+        labelled = self.labelled(truth)
+        return replace(
+            examples,
+            truth=truth,
+            weights=row_weights([annotations], settings, labelled),
+            groups=groups([annotations], settings),
+            notes=(*examples.notes, *matching, *missing_label_notes(annotations, labelled)),
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [target.name for target in self.targets]
 
     @cached_property
     def heads(self) -> tuple[Head, ...]:
@@ -39,7 +70,7 @@ class Targets:
     def outputs(self) -> int:
         return sum(head.width for head in self.heads)
 
-    def _each_head(self) -> Iterator[tuple[int, Target, Head, slice]]:
+    def _each_head(self) -> Iterator[tuple[int, TargetColumn, Head, slice]]:
         owners = [target for target in self.targets for _ in target.heads]
         columns = scoring.head_columns(self.heads)
         return zip(range(len(owners)), owners, self.heads, columns, strict=True)
@@ -53,7 +84,7 @@ class Targets:
     def for_training(
         self,
         truth: np.ndarray,
-        row_weights: np.ndarray | None,
+        sample_weights: np.ndarray | None,
         rows: np.ndarray,
         settings: Settings,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +94,7 @@ class Targets:
             column = truth[:, index]
             known = column < (len(head.classes) or np.inf)
             targets[known, index] = (column[known] - target.mean) / target.scale
-            weight = known * (1.0 if row_weights is None else row_weights)
+            weight = known * (1.0 if sample_weights is None else sample_weights)
             if head.classes and settings.class_weight:
                 classes = targets[:, index].astype(int)
                 totals = np.bincount(classes[rows], weight[rows], len(head.classes))
@@ -130,7 +161,7 @@ class Targets:
                 matrices.append(Confusion(head.name, head.classes, rows))
         return tuple(matrices)
 
-    def _owners(self) -> Iterator[tuple[str, Target, slice]]:
+    def _owners(self) -> Iterator[tuple[str, TargetColumn, slice]]:
         """Each target, with the prefix of its columns in a frame, and its heads."""
         start = 0
         for target in self.targets:
@@ -165,6 +196,47 @@ class Targets:
 
     def roles(self) -> tuple[Role, ...]:
         return tuple(map(_role, self.targets))
+
+
+def raw_examples(
+    content: C,
+    tables: Sequence[Table],
+    names: Sequence[str],
+    given: np.ndarray,
+    settings: Settings,
+    ids: np.ndarray,
+) -> Raw[C]:
+    """The examples before the split, with their strata, groups and times.
+
+    The targets ``names`` decide which examples are usable, and how they are stratified.
+    """
+    provisional, _ = fit_targets(tables[0], names, np.flatnonzero(given == 0), settings)
+    truth, _ = provisional.truth(tables)
+    usable = provisional.labelled(truth)
+    notes = [note for table in tables for note in table.notes]
+    bounds = np.cumsum([table.rows for table in tables])[:-1]
+    for table, part in zip(tables, np.split(usable, bounds), strict=True):
+        notes += missing_label_notes(table, part)
+    strata = np.zeros(len(truth), np.int64)
+    for code in np.unique(given):
+        rows = usable & (given == code)
+        if rows.any():
+            strata[rows] = strata_of(truth[rows], provisional.heads)
+    times = (
+        None if settings.time is None else times_of(tables, settings.time, usable & (given == 0))
+    )
+    return Raw(
+        content,
+        usable,
+        given,
+        strata,
+        groups(tables, settings),
+        times,
+        notes=tuple(notes),
+        tables=tables,
+        targets=names,
+        ids=ids,
+    )
 
 
 def fit_targets(
@@ -204,7 +276,7 @@ def _check_settings(targets: Targets, settings: Settings) -> None:
 
 
 def _class_weights(
-    target: Target, head: Head, totals: np.ndarray, settings: Settings
+    target: TargetColumn, head: Head, totals: np.ndarray, settings: Settings
 ) -> np.ndarray:
     if not isinstance(settings.class_weight, dict):
         return 1 / np.where(totals > 0, totals, np.inf)
@@ -215,7 +287,7 @@ def _class_weights(
     return np.array([given.get(level_key(label), 1.0) for label in head.classes])
 
 
-def _column(target: Target, answers: np.ndarray) -> Any:
+def _column(target: TargetColumn, answers: np.ndarray) -> Any:
     """A column in the user's spelling, from one with a class index or a number for each head."""
     if target.kind == "labels":
         return _join_labels(target, answers == 1)
@@ -228,7 +300,7 @@ def _column(target: Target, answers: np.ndarray) -> Any:
     return pd.array(list(target.classes)).take(codes, allow_fill=True)
 
 
-def _coverage(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
+def _coverage(target: TargetColumn, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
     """A set holds the classes, or the labels, that cannot be ruled out."""
     if target.kind == "number":
         return list(
@@ -239,12 +311,12 @@ def _coverage(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, 
     return [("set", _join_labels(target, covered[0]))]
 
 
-def _join_labels(target: Target, chosen: np.ndarray) -> list[str]:
+def _join_labels(target: TargetColumn, chosen: np.ndarray) -> list[str]:
     labels = np.array(target.classes, dtype=str)
     return [target.separator.join(labels[row]) for row in chosen]
 
 
-def _role(target: Target) -> Role:
+def _role(target: TargetColumn) -> Role:
     if target.kind == "number":
         word = shell_quote(f"{target.name}=category", always=True)
         return Role(target.name, "regression", f"for classes: --type {word}")

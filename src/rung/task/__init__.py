@@ -1,71 +1,39 @@
-"""What a task must provide. Search, the ladder, the run folder and the report come with it.
+"""What a task is made of: an ``Input``, a ``Target`` and a ``Model``, in one ``Task`` row.
 
-A task is a class that fulfils ``Task``, so start with ``protocol``. It passes the records of
-``examples`` and ``model``, and has ``answers``. ``loop_training`` trains it, unless it has a
-trainer of its own, and ``optional`` lists what else it may offer.
+The search, the ladder, the run folder, the report and the server come with it. Start with ``task``.
 """
 
-from rung.task.answers import Answers, HasOutputFormat, Structured, Thresholded
 from rung.task.examples import Examples, PriorRun, Raw, Sources
-from rung.task.loop_training import Ragged, Trainable, initial_network, loop_parts, loop_trainer
-from rung.task.model import Ensemble, Member, Plan, ProbeBudget, State
-from rung.task.optional import (
-    CanGenerate,
-    CanOverfit,
-    CanStream,
-    DrawsPredictions,
-    FastPredictor,
-    HasAugmentation,
-    HasBaselines,
-    HasCache,
-    HasComparabilityKey,
-    HasFigures,
-    HasMismatchAdvice,
-    HasModelFiles,
-    RewordsFindings,
-    Rows,
-    Samples,
-    Tabular,
-    UsesDecision,
-    decided,
-)
-from rung.task.protocol import Task, predict_ensemble
+from rung.task.extras import Augmenting, Extras, FastPredictor, Rows, Samples, Tabular
+from rung.task.input import BatchedInput, Input
+from rung.task.model import Model, initial_network, loop_parts, loop_trainer
+from rung.task.plan import Ensemble, Member, Plan, ProbeBudget
+from rung.task.state import State
+from rung.task.target import Target
+from rung.task.task import FittedTask, Task, predict_ensemble
 
 __all__ = [
-    "Answers",
-    "CanGenerate",
-    "CanOverfit",
-    "CanStream",
-    "DrawsPredictions",
+    "Augmenting",
+    "BatchedInput",
     "Ensemble",
     "Examples",
+    "Extras",
     "FastPredictor",
-    "HasAugmentation",
-    "HasBaselines",
-    "HasCache",
-    "HasComparabilityKey",
-    "HasFigures",
-    "HasMismatchAdvice",
-    "HasModelFiles",
-    "HasOutputFormat",
+    "FittedTask",
+    "Input",
     "Member",
+    "Model",
     "Plan",
     "PriorRun",
     "ProbeBudget",
-    "Ragged",
     "Raw",
-    "RewordsFindings",
     "Rows",
     "Samples",
     "Sources",
     "State",
-    "Structured",
     "Tabular",
+    "Target",
     "Task",
-    "Thresholded",
-    "Trainable",
-    "UsesDecision",
-    "decided",
     "initial_network",
     "loop_parts",
     "loop_trainer",

@@ -1,8 +1,8 @@
 """The data on its way to a task: as the user gave it, as read, and encoded for a network."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,10 @@ from rung.data.file_groups import Files
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.settings import Settings
-from rung.task.model import State
+from rung.task.state import State
+
+C = TypeVar("C")
+X = TypeVar("X")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +57,19 @@ class Sources:
 
 
 @dataclass(frozen=True, eq=False)
-class Raw:
+class Raw(Generic[C]):
     """The examples of all sources as read, with what the split must know: one entry an example.
 
     ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
     ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
     that makes its examples from other things splits those first, and gives the ``split``. ``prior``
-    is that of the sources, which the pipeline passes on to ``prepare``. ``tables``, the names of
-    their ``targets``, and ``files`` are what the choice of the split looks at.
+    and ``module`` are those of the sources. ``tables``, the names of their ``targets``, and
+    ``files`` are what the choice of the split looks at. ``inferred`` are the settings by which
+    reading has typed the targets. ``ids`` and ``errors`` are as in ``Examples``.
     """
 
-    content: Any
+    content: C
     usable: np.ndarray
     given: np.ndarray
     strata: np.ndarray | None = None
@@ -80,16 +84,27 @@ class Raw:
     tables: Sequence[Table] = ()
     targets: Sequence[str] = ()
     files: Files | None = None
+    module: nn.Module | None = None
+    inferred: Mapping[str, Any] = field(default_factory=dict)
+    ids: np.ndarray | None = None
+    errors: Mapping[int, str] = field(default_factory=dict)
+
+    def examples(self) -> "Examples[None]":
+        """The examples before they have labels or inputs. Without ids, they are numbered."""
+        ids = np.arange(len(self.given)) if self.ids is None else self.ids
+        return Examples(None, ids, errors=self.errors)
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
-    """Examples ready for a network. ``inputs`` is the task's own; the rest has one entry each.
+class Examples(Generic[X]):
+    """Examples ready for a network. Each array has one entry for each.
 
-    ``errors`` explains the examples that could not be read. They keep their place.
+    ``truth`` is what they are scored against, and ``labels`` what the loss takes. ``errors``
+    explains those that could not be read, which keep their place. ``cache`` holds what has been
+    computed from all of the ``inputs``, such as a frozen backbone's features.
     """
 
-    inputs: Any
+    inputs: X
     ids: np.ndarray
     truth: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -97,3 +112,10 @@ class Examples:
     kept: Mapping[str, pd.Series] = field(default_factory=dict)
     errors: Mapping[int, str] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
+    labels: Any = None
+    cache: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def with_inputs(self, inputs: C, *notes: Finding) -> "Examples[C]":
+        """The same examples with other inputs, and with more notes."""
+        changes: dict[str, Any] = {"inputs": inputs, "notes": (*self.notes, *notes), "cache": {}}
+        return cast(Examples[C], replace(self, **changes))

@@ -1,9 +1,12 @@
-"""Settings that only some tasks have a use for. The others refuse them, so none is ignored."""
+"""The allow-list of settings: those that every task takes, and groups that a task's row may add.
 
-from collections.abc import Iterable
+Any other setting is refused, so none is ignored.
+"""
+
+from collections.abc import Iterable, Set
 
 from rung.core.errors import RungError
-from rung.settings import Settings, vision
+from rung.settings import Reading, Settings, vision
 from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
 from rung.settings.recipe import (
@@ -13,14 +16,31 @@ from rung.settings.recipe import (
     GibbsSampling,
     ImageNetworks,
     Latents,
+    Network,
+    Optimisation,
     Sequences,
     SoundAugmentation,
     Transfer,
     Triplets,
 )
+from rung.settings.run import SamplingSettings, Splitting
 from rung.settings.sound import SoundSettings
 from rung.settings.text import Counting, Decoding, Tokens
 
+COMMON = {
+    *("task", "dev", "test", "metric", "require", "human_error", "refit", "final", "seed"),
+    *("device", "examples", "tensorboard", "budget", "compute", "trials", "ensemble"),
+    *("weight_decay", "l1", "l2", "dropout", "patience"),
+    *Reading.model_fields,
+    *Splitting.model_fields,
+    *SamplingSettings.model_fields,
+    *Network.model_fields,
+    *Optimisation.model_fields,
+}
+COLUMN_ROLES = ("target", "drop", "group", "time", "weight")
+CLASSES = ("class_weight", "positive", "label_smoothing", "weight_noise", "folds")
+SUPERVISED = (*COLUMN_ROLES, *CLASSES)
+PERTURBATIONS = ("mixup", "input_noise", "adversarial")
 COLUMNS = (*Columns.model_fields,)
 LARGE = (*Large.model_fields,)
 TRANSFER = (*Transfer.model_fields, "finetune_epochs")
@@ -55,6 +75,15 @@ _USED_BY = {
     "the task generative": GENERATIVE,
 }
 SPECIAL = tuple(name for names in _USED_BY.values() for name in names)
+
+
+def allow_only(settings: Settings, allowed: Set[str], data: str) -> None:
+    """Refuse any given setting that is neither ``COMMON`` nor ``allowed`` on such ``data``."""
+    others = [name for name in settings.given() if name not in COMMON and name not in allowed]
+    for users, names in _USED_BY.items():
+        if allowed.isdisjoint(names) and (name := next((n for n in names if n in others), None)):
+            raise RungError(f"The setting {name} is for {users}, and this data is {data}.")
+    refuse(settings, others, data)
 
 
 def refuse_others(settings: Settings, data: str, allowed: Iterable[str]) -> None:

@@ -1,76 +1,52 @@
-"""The table of tasks, by the names that ``--task`` takes. Without one, ``infer`` chooses."""
+"""The table of tasks, by the names that ``--task`` takes. Without one, ``infer`` chooses.
+
+Each module here ends with its row, ``TASK``. It is imported only for a run of that task.
+"""
 
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 from rung.core.errors import unknown
 from rung.settings import Settings
-from rung.task import Raw, Sources, Task, settings_checks
-from rung.tasks.dataset import DatasetTask
-from rung.tasks.generative import GenerativeTask
-from rung.tasks.image import ImageTask
+from rung.task import Raw, Sources, Task
 from rung.tasks.infer import infer_and_read, infer_task
-from rung.tasks.sound.classify import AudioTask
-from rung.tasks.sound.transcribe import TranscribeTask
-from rung.tasks.sound.trigger import TriggerTask
-from rung.tasks.table import TableTask
-from rung.tasks.text.classify import TextTask
-from rung.tasks.text.language import LanguageTask
-from rung.tasks.text.tag import TagTask
-from rung.tasks.text.translate import TranslateTask
-from rung.tasks.vectors import VectorsTask
-from rung.tasks.vision.detect import DetectTask
-from rung.tasks.vision.faces import FacesTask
-from rung.tasks.vision.keypoints import KeypointsTask
-from rung.tasks.vision.segment import SegmentTask
 
-_CLASSES: tuple[type[Task], ...] = (
-    DatasetTask,
-    GenerativeTask,
-    VectorsTask,
-    FacesTask,
-    DetectTask,
-    KeypointsTask,
-    SegmentTask,
-    ImageTask,
-    TriggerTask,
-    AudioTask,
-    TranscribeTask,
-    TranslateTask,
-    TagTask,
-    LanguageTask,
-    TextTask,
-    TableTask,
-)
-TASKS = {task.name: task for task in _CLASSES}
-
-AT_PREDICTION: dict[str, tuple[str, ...]] = {
-    TableTask.name: settings_checks.LARGE,
-    TranslateTask.name: settings_checks.DECODING,
-    TranscribeTask.name: ("beam_width",),
-    DetectTask.name: settings_checks.SUPPRESSION,
-    FacesTask.name: ("detector",),
+TASKS = {
+    "dataset": "rung.tasks.dataset",
+    "generative": "rung.tasks.generative.task",
+    "vectors": "rung.tasks.vectors.task",
+    "faces": "rung.tasks.vision.faces.task",
+    "detect": "rung.tasks.vision.detect.task",
+    "keypoints": "rung.tasks.vision.keypoints.task",
+    "segment": "rung.tasks.vision.segment.task",
+    "image": "rung.tasks.image",
+    "trigger": "rung.tasks.sound.trigger.task",
+    "audio": "rung.tasks.sound.classify",
+    "transcribe": "rung.tasks.sound.transcribe.task",
+    "translate": "rung.tasks.text.translate.task",
+    "tag": "rung.tasks.text.tag.task",
+    "language-model": "rung.tasks.text.language.task",
+    "text": "rung.tasks.text.classify",
+    "table": "rung.tasks.table",
 }
-"""The settings of its own that a task's trained run may still be given."""
 
 
-def find_task(name: str) -> type[Task]:
+def find_task(name: str) -> Task:
     """The task of this name."""
     if name not in TASKS:
         raise unknown("task", name, TASKS)
-    return TASKS[name]
+    return import_module(TASKS[name]).TASK
 
 
-def task_for(source: Any, settings: Settings) -> type[Task]:
+def task_for(source: Any, settings: Settings) -> Task:
     """The task that the settings name, or else the one that a look at the source suggests."""
-    return find_task(settings.task) if settings.task else infer_task(source, settings)
+    return find_task(settings.task or infer_task(source, settings))
 
 
-def read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
+def read(sources: Sources, settings: Settings) -> tuple[Task, Raw]:
     """Read the data with the task that the settings name, or else with the one that it suits."""
-    if settings.task:
-        task = find_task(settings.task)
-        raw = task.read(sources, settings)
-    else:
-        task, raw = infer_and_read(sources, settings)
-    return task, replace(raw, prior=sources.prior)
+    name, reader = (settings.task, None) if settings.task else infer_and_read(sources, settings)
+    (task := find_task(name)).check_settings(settings)
+    raw = (reader or task.read)(sources, settings)
+    return task, replace(raw, prior=sources.prior, module=sources.module)

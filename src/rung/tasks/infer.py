@@ -5,6 +5,8 @@ the types of a whole table's columns.
 """
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,105 +26,93 @@ from rung.data.text.files import as_path, files_in
 from rung.data.trees import is_tree, open_tree
 from rung.inputs.file_dataset import is_pair
 from rung.inputs.sound.reading import TRANSCRIPTS
+from rung.inputs.table.input import is_table_run
 from rung.inputs.table.table_columns import has_only_text, read_training
+from rung.inputs.text.pretrained_weights import names_encoder
 from rung.inputs.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.settings import Settings
 from rung.settings.generative import MODELS as GENERATIVE_MODELS
-from rung.task import Raw, Sources, Task
-from rung.tasks.dataset import DatasetTask
-from rung.tasks.generative import GenerativeTask
-from rung.tasks.image import ImageTask
-from rung.tasks.sound.classify import AudioTask
-from rung.tasks.sound.transcribe import TranscribeTask
-from rung.tasks.sound.trigger import TriggerTask
+from rung.settings.text import TEXT_MODELS
+from rung.task import Raw, Sources
+from rung.tasks.sound.classify import list_clips, read_clips
 from rung.tasks.sound.trigger.sources import is_background, is_word, labels_of
-from rung.tasks.table import TableTask, is_table_run
-from rung.tasks.text.classify.task import MODELS as TEXT_MODELS
-from rung.tasks.text.classify.task import TextTask
-from rung.tasks.text.language import LanguageTask
-from rung.tasks.text.pretrained_weights import names_encoder
-from rung.tasks.text.tag.task import TagTask, is_tagged_file
-from rung.tasks.text.translate import TranslateTask
+from rung.tasks.table import read_tables
+from rung.tasks.text.tag.task import is_tagged_file
 from rung.tasks.text.translate.pairs import names_aligned_file, target_file
-from rung.tasks.vectors import VectorsTask
 from rung.tasks.vectors.models import MODELS as VECTOR_MODELS
 from rung.tasks.vision.detect.task import MODELS as DETECTION_MODELS
-from rung.tasks.vision.detect.task import DetectTask
 from rung.tasks.vision.faces.task import MODELS as FACE_MODELS
-from rung.tasks.vision.faces.task import FacesTask
 from rung.tasks.vision.keypoints.task import MODELS as KEYPOINT_MODELS
-from rung.tasks.vision.keypoints.task import KeypointsTask
 from rung.tasks.vision.segment.task import MODELS as SEGMENTATION_MODELS
-from rung.tasks.vision.segment.task import SegmentTask
 
 
-def infer_task(source: Any, settings: Settings) -> type[Task]:
+def infer_task(source: Any, settings: Settings) -> str:
     """Choose the task by the source's type, file names and first rows. The first rule decides."""
     model = settings.model
     if isinstance(source, Dataset | DataLoader):
-        return DatasetTask
+        return "dataset"
 
     # Models that only one task has
     if model in GENERATIVE_MODELS:
-        return GenerativeTask
+        return "generative"
     if model in VECTOR_MODELS:
-        return VectorsTask
+        return "vectors"
     if model in FACE_MODELS:
-        return FacesTask
+        return "faces"
 
     # Images
     if model in DETECTION_MODELS or (annotations := kind_of(source, settings)) == "boxes":
-        return DetectTask
+        return "detect"
     if model in KEYPOINT_MODELS or annotations == "points":
-        return KeypointsTask
+        return "keypoints"
     if model in SEGMENTATION_MODELS or annotations == "masks":
-        return SegmentTask
+        return "segment"
     has_images = is_pair(IMAGES, source, settings) or holds(IMAGES, source, settings)
     if has_images and not _is_mostly_sound(source, settings):
-        return ImageTask
+        return "image"
 
     # Sound
     if holds(SOUND, source, settings):
-        return TriggerTask if _has_trigger_folders(source, settings) else AudioTask
+        return "trigger" if _has_trigger_folders(source, settings) else "audio"
     if is_pair(SOUND, source, settings):
-        return AudioTask
+        return "audio"
 
     # Text
     path = as_path(source)
     if target_file(source, settings) or names_aligned_file(source, settings):
-        return TranslateTask
+        return "translate"
     if is_tagged_file(path, settings):
-        return TagTask
+        return "tag"
     if not settings.target and _is_corpus(source, settings):
-        return LanguageTask
+        return "language-model"
     if path and is_folder(path, settings):
-        return TextTask if holds_texts(path, settings) else TableTask
+        return "text" if holds_texts(path, settings) else "table"
     if is_text_pair(source) or model in TEXT_MODELS or names_encoder(model) or settings.text_column:
-        return TextTask
+        return "text"
 
-    return TableTask  # Its reader says what is wrong with anything else.
+    return "table"  # Its reader says what is wrong with anything else.
 
 
-def infer_and_read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
-    """Choose the task, and read the data with it.
+def infer_and_read(
+    sources: Sources, settings: Settings
+) -> tuple[str, Callable[[Sources, Settings], Raw] | None]:
+    """Choose the task. With it comes a reader, if part of the data had to be read to choose.
 
     A table whose only inputs are texts is for ``text``, and clips whose target is a text are for
     ``transcribe``. Other tables and clips are passed on as read, so that none is read twice.
     """
     task = infer_task(sources.data, settings)
-    if task is TableTask and not (settings.model or is_table_run(sources.prior)):
-        table = read_training(sources, settings)
-        if not has_only_text(table, settings):
-            return task, TableTask.read(sources, settings, table)
-        del table  # It may be large, and texts have a reader of their own.
-        task = TextTask
-    elif task is AudioTask:
-        listing, (target, *others) = listed = AudioTask.list_training(sources.data, settings)
+    if task == "table" and not (settings.model or is_table_run(sources.prior)):
+        if has_only_text(table := read_training(sources, settings), settings):
+            return "text", None
+        return task, partial(read_tables, main=table)
+    if task == "audio":
+        listing, (target, *others) = listed = list_clips(sources.data, settings)
         is_text = listing.table.columns[target].type.kind == "text"
-        if others or not (is_text or target.casefold() in TRANSCRIPTS):
-            return task, AudioTask.read(sources, settings, listed)
-        task = TranscribeTask
-    return task, task.read(sources, settings)
+        if not others and (is_text or target.casefold() in TRANSCRIPTS):
+            return "transcribe", None
+        return task, partial(read_clips, listed=listed)
+    return task, None
 
 
 def _is_mostly_sound(source: Any, settings: Settings) -> bool:

@@ -1,11 +1,15 @@
 """Where to compute, and in what precision (Micikevicius et al. 2018, Mixed Precision Training)."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
 
 from rung.core.errors import RungError
+from rung.training.kernels import float32_kernels
+from rung.training.memory import reuse_freed_memory
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 LARGE_MATRIX = 512 * 512
@@ -95,3 +99,13 @@ def _gains_from_bfloat16(module: nn.Module) -> bool:
         or (isinstance(layer, nn.Linear) and layer.in_features * layer.out_features >= LARGE_MATRIX)
         for layer in module.modules()
     )
+
+
+@contextmanager
+def inference_on(network: nn.Module, device: str) -> Iterator[None]:
+    """Run ``network`` on ``device`` in eval mode without gradients, then move it back."""
+    reuse_freed_memory()
+    network.eval().to(device)
+    with torch.no_grad(), float32_kernels(device):
+        yield
+    network.cpu()

@@ -71,7 +71,7 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     on = measured_on("new", examples, rows, predictor.values(examples, rows))
     metric = answers.metric(stored.summary.metric, on.truth)
     sampled = sample(metadata_rows(task, len(rows), seed), _MAX_SLICED, seed)
-    properties = task.metadata(examples, rows[sampled]).reset_index(drop=True)
+    properties = task.input.metadata(examples, rows[sampled]).reset_index(drop=True)
     part = measured_on("new", examples, rows[sampled], on.predictions[sampled])
     table = slices(answers, metric, replace(part, properties=properties), (), seed)
     checks = stored.record(DIAGNOSIS, Analysis).data

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from rung.core import progress
 from rung.core.errors import RungError, listing, missing_extra
@@ -18,7 +17,7 @@ _EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
 
 
 def _export_spec(predictor: Predictor) -> ExportSpec:
-    return predictor.task.export_spec(predictor.model, predictor.stored.manifest.decision)
+    return predictor.task.model.export_spec(predictor.model, predictor.stored.manifest.decision)
 
 
 def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> Export:
@@ -85,8 +84,6 @@ def onnx_predictor(predictor: Predictor) -> Predictor | None:
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
         progress.warn(f"Using PyTorch. {error} To renew it: rung export {predictor.stored.path}")
         return None
-    task: Any = predictor.task
-    if export_spec.absorbed:
-        task = replace(task, **dict.fromkeys(export_spec.absorbed))
+    task = predictor.task.with_input(**dict.fromkeys(export_spec.absorbed))
     member = replace(predictor.model[0], weight=1.0, network=export_spec.wired(*sessions))
     return Predictor(predictor.stored, predictor.settings.changed(device="cpu"), task, (member,))

@@ -20,8 +20,8 @@ from rung.metrics import pairs
 from rung.nets.vision.siamese import WIDTH
 from rung.run import folder
 from rung.tasks.vision import reading
-from rung.tasks.vision.faces import FacesTask
 from rung.tasks.vision.faces.cropping import crop_faces
+from rung.tasks.vision.faces.task import FacesTask
 from rung.workflows.predict.inference import Predictor
 
 GALLERY, FORMAT = "gallery.json", 1
@@ -112,7 +112,7 @@ class Recogniser:
     predictor: Predictor
 
     def __post_init__(self) -> None:
-        if not isinstance(self.predictor.task, FacesTask):
+        if self.predictor.task.name != "faces":
             raise RungError(
                 f"{self.predictor.stored.path} is a run of the task {self.predictor.task.name}. "
                 "Train one with --task faces."
@@ -127,7 +127,7 @@ class Recogniser:
 
     def see(self, source: Any, every: bool = False) -> EmbeddedPhotos:
         """Embed the photos: with a detector, the largest face of each, or ``every`` one."""
-        task, settings = cast(FacesTask, self.predictor.task), self.predictor.settings
+        task, settings = cast(FacesTask, self.predictor.task.model), self.predictor.settings
         images, boxes = list_images(source, settings, labelled=False), list[Any]()
         names = () if every else _names_in(images.table, task.schema.target)
         if settings.detector:

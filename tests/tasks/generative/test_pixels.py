@@ -60,7 +60,7 @@ def test_the_rival_is_naive_bayes_of_one_class():
     images = np.random.default_rng(0).integers(0, 180, (100, 6, 6), dtype=np.uint8)
     prepared = prepare(Sources(images), Settings(model="rbm", binarize=True))
     train, dev, bits = prepared.split.train, prepared.split.dev, images.reshape(100, -1) > 127
-    found = prepared.task.baselines(prepared.examples, train, dev)["independent pixels"]
+    found = prepared.task.extras.baselines(prepared.examples, train, dev)["independent pixels"]
     peer = BernoulliNB(alpha=0.5).fit(bits[train], np.zeros(len(train)))
     np.testing.assert_allclose(found[:, :1], -peer.predict_joint_log_proba(bits[dev]), rtol=1e-5)
 
@@ -85,10 +85,10 @@ def test_machines_start_a_classifier_with_their_own_features(runs, model):
     data, start = coloured(60, seed=2), str(runs[model].path)
     prepared = prepare(Sources(data), Settings(pretrained=start))
     task, examples, rows = prepared.task, prepared.examples, np.arange(60)
-    (recipe,) = task.plan(examples, prepared.split, None, TrainContext()).candidates
-    network = task.init_model(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
+    (recipe,) = task.model.plan(examples, prepared.split, None, TrainContext()).candidates
+    network = task.model.init_model(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
     network.head.dense.rest[-1] = torch.nn.Identity()
-    found = network(*task.batch(examples, None, "cpu", rows, None).inputs).numpy(force=True)
+    found = network(*task.model.batch(examples, None, "cpu", rows, None).inputs).numpy(force=True)
     np.testing.assert_allclose(found, [*runs[model].predict(data)["features"]], atol=2e-4)
 
 
@@ -101,7 +101,7 @@ def test_the_classifier_learns_and_needs_the_belief_net_no_more(tmp_path):
 
 def test_a_budget_becomes_epochs():
     prepared = prepare(Sources(shapes(2000)[0]), Settings(model="dbn", hidden=[8, 8]))
-    plan = prepared.task.plan(prepared.examples, prepared.split, 2.0, TrainContext())
+    plan = prepared.task.model.plan(prepared.examples, prepared.split, 2.0, TrainContext())
     assert plan.counts == {"epochs": plan.candidates[0].epochs}
 
 

@@ -54,7 +54,7 @@ def test_the_rival_is_the_product_of_the_columns_shares():
     frame = pets(200)[["Kind", "sound"]]
     prepared = prepare(Sources(frame), Settings(task="generative"))
     train, dev = prepared.split.train, prepared.split.dev
-    found = prepared.task.baselines(prepared.examples, train, dev)["independent columns"]
+    found = prepared.task.extras.baselines(prepared.examples, train, dev)["independent columns"]
     shares = frame["Kind"][train].value_counts(normalize=True)
     np.testing.assert_allclose(found[:, 0], -2 * np.log(frame["Kind"][dev].map(shares)), atol=0.03)
 
@@ -87,9 +87,9 @@ def test_a_belief_net_starts_a_classifier_with_its_own_features(runs):
     settings = Settings(target="heavy", pretrained=str(net.path), trials=1, folds=0)
     prepared = prepare(Sources(frame), settings)
     task, examples, rows = prepared.task, prepared.examples, prepared.split.train
-    (recipe,) = task.plan(examples, prepared.split, None, TrainContext()).candidates
-    network = task.init_model(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
-    inputs = task.batch(examples, None, "cpu", rows, None).inputs
+    (recipe,) = task.model.plan(examples, prepared.split, None, TrainContext()).candidates
+    network = task.model.init_model(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
+    inputs = task.model.batch(examples, None, "cpu", rows, None).inputs
     found = network.rest[:-1](network.first(*inputs)).numpy(force=True)
     expected = np.array([*net.predict(frame)["features"][rows]])
     assert np.abs(found - expected).mean() < 0.05 * expected.std()

@@ -86,11 +86,11 @@ def test_a_small_dev_set_is_counted_in_the_users_clips(folder):
     prepared = prepare(Sources(folder), Settings(**SMALL))
     examples, split = prepared.examples, prepared.split
     general = [Finding("small-dev", "warning", one, "Few groups.") for one in ("dev", "groups")]
-    (finding,) = {prepared.task.reworded(one, examples, split) for one in general}
+    (finding,) = {prepared.task.extras.reword(one, examples, split) for one in general}
     fifth = len(list((folder / "positive").iterdir())) // 5
     assert f"({fifth} in dev, {fifth} in test)" in finding.message and "group" not in str(finding)
     other = Finding("variance", "warning", "dev", "A gap.")
-    assert prepared.task.reworded(other, examples, split) == other
+    assert prepared.task.extras.reword(other, examples, split) == other
 
 
 def test_real_recordings_are_scored_by_their_times(run, recording, tmp_path):

@@ -18,7 +18,7 @@ COLOURS = np.array([(0, 0, 0), (200, 0, 0), (0, 0, 250)], np.uint8)
 
 def masks_read(folder):
     prepared = prepare(Sources(folder), Settings(**made.TINY))
-    return prepared.task.answers.classes, [one["mask"] for one in prepared.truth]
+    return prepared.task.target.classes, [one["mask"] for one in prepared.truth]
 
 
 @pytest.mark.parametrize("every", [1, 2])
@@ -99,7 +99,7 @@ def test_boxes_in_later_files_take_the_spelling_of_training(tmp_path):
     def labels():
         prepared = prepare(Sources(main, dev=dev), Settings(**made.TINY))
         later = prepared.task.examples(dev, labelled=True)
-        return prepared.task.answers.classes, str(list(prepared.truth)), str(list(later.truth))
+        return prepared.task.target.classes, str(list(prepared.truth)), str(list(later.truth))
 
     expected = labels()
     for path in dev.glob("Annotations/*"):

@@ -121,9 +121,14 @@ def test_a_recipe_given_back_as_settings_keeps_its_pretrained_backbone(tmp_path,
     larger = ((pixels.repeat(2, 0).repeat(2, 1), boxes) for pixels, boxes in made.scenes(12))
     sources = Sources(made.yolo(tmp_path, larger))
     first = prepare(sources, Settings(epochs=1))
-    (recipe,) = first.task.plan(first.examples, first.split, None, TrainContext("cpu")).candidates
+    (recipe,) = first.task.model.plan(
+        first.examples, first.split, None, TrainContext("cpu")
+    ).candidates
     again = prepare(sources, Settings(**recipe.model_dump(exclude_unset=True)))
-    assert again.task.form == first.task.form and again.task.form.backbone == "resnet18"
+    assert (
+        again.task.input.form == first.task.input.form
+        and again.task.input.form.backbone == "resnet18"
+    )
 
 
 def test_overfeat_learns(folder):

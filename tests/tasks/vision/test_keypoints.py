@@ -36,7 +36,7 @@ def test_it_learns_past_hidden_points_and_nme_is_as_defined(tmp_path):
 def test_a_flip_swaps_left_and_right(tmp_path):
     prepared = prepare(Sources(table(tmp_path)), Settings())
     plain, flipped = (
-        prepared.task.batch(prepared.examples, recipe, "cpu", np.arange(4), torch.Generator())
+        prepared.task.model.batch(prepared.examples, recipe, "cpu", np.arange(4), torch.Generator())
         for recipe in (None, Recipe(flip=1))
     )
     expected = plain.targets[0][:, [1, 0, 2]] * torch.tensor([-1, 1]) + torch.tensor(
@@ -49,8 +49,10 @@ def test_there_are_no_flips_unless_the_pairs_are_known(tmp_path):
     source = table(
         tmp_path, lambda f: f.set_axis(["image", "x0", "y0", "x1", "y1", "x2", "y2"], axis=1)
     )
-    assert prepare(Sources(source), Settings()).task.values()["flip"] == 0
-    assert prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.values()["flip"] == 0.5
+    assert prepare(Sources(source), Settings()).task.model.values()["flip"] == 0
+    assert (
+        prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.model.values()["flip"] == 0.5
+    )
     with pytest.raises(rung.RungError, match="mirror_pairs"):
         rung.check(source, flip=0.5)
 

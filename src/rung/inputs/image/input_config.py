@@ -1,13 +1,18 @@
 """How images reach a network that takes squares. A run stores this, and reopens by it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from rung.core.records import Finding
 from rung.data.images import DecodedImages, ImageStats, Listing, decode
 from rung.data.images.decoding import Resize
 from rung.data.images.losses import information_losses
 from rung.data.images.tones import Tones
+from rung.nets.vision import Encoder, build_encoder
 from rung.settings import Reading, Settings
 
 
@@ -41,6 +46,33 @@ class ImageInputConfig(Squares):
     model: str
     encoder: dict[str, Any] | None
     revision: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ImageBackbone:
+    """The input config and the initial weights of a run on images.
+
+    ``shape`` and ``weights`` are those of an earlier run's network, if it had no encoder.
+    """
+
+    form: ImageInputConfig
+    encoder: Encoder | None = None
+    shape: Mapping[str, Any] = field(default_factory=dict)
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def model(self) -> str:
+        return self.form.model
+
+    @property
+    def size(self) -> int:
+        return self.form.size
+
+
+def fresh_encoder(config: dict[str, Any]) -> Encoder:
+    """Build an encoder to load stored weights into. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        return build_encoder(config).eval()
 
 
 def choose_resize(stats: ImageStats, settings: Settings) -> Resize:

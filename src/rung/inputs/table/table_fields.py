@@ -88,7 +88,7 @@ def fit_encoding(
 
     What a run has ``stored`` is used as it is, if it fits these rows.
     """
-    tables: list[Table] = list(raw.content[0])
+    tables: list[Table] = list(raw.tables)
     if stored and not _fits(stored[0], tables[0], train):
         stored = None
     ids = np.concatenate([table.ids for table in tables])

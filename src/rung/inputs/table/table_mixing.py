@@ -8,7 +8,6 @@ import numpy as np
 from rung.data.cache import release
 from rung.data.schema import Features, Field
 from rung.inputs.table.table_views import owners, spans
-from rung.targets.labelled import Supervision
 from rung.task import Examples
 
 _BACKGROUND_ROWS, _POOL = 64, 32
@@ -61,5 +60,4 @@ def unlabelled_examples(*parts: Features) -> Examples:
     joined = Features(
         np.vstack([part.numbers for part in parts]), np.vstack([part.codes for part in parts])
     )
-    blank = np.zeros((len(joined.numbers), 0), np.float32)
-    return Examples(Supervision(joined, blank, blank), np.arange(len(blank)))
+    return Examples(joined, np.arange(len(joined.numbers)))

@@ -18,7 +18,6 @@ from rung.engine.resident import Resident
 from rung.inputs.table.table_text import TextScores
 from rung.inputs.table.table_views import spans
 from rung.nets.dense import DenseNet
-from rung.targets.labelled import Supervision
 from rung.targets.labels import Targets
 from rung.task import Ensemble, Examples, Rows
 
@@ -105,9 +104,7 @@ class RowReader:
         codes = self._codes(raw, rows, notes)
         scaled = np.minimum(np.maximum((raw - self.centres) / self.scales, -LARGEST), LARGEST)
         scaled[np.isnan(scaled)] = 0
-        blank = np.empty((len(rows), 0), np.float32)
-        inputs = Supervision(Features(scaled.astype(np.float32), codes), blank, blank)
-        return Examples(inputs, np.arange(len(rows))), notes
+        return Examples(Features(scaled.astype(np.float32), codes), np.arange(len(rows))), notes
 
     def _codes(self, raw: np.ndarray, rows: Rows, notes: list[tuple[int, str]]) -> np.ndarray:
         codes = []
@@ -168,7 +165,7 @@ def resident_predictor(
     forward, shares = Resident(networks), np.array([member.weight for member in model])
 
     def averaged(examples: Examples) -> np.ndarray:
-        features = examples.inputs.values
+        features = examples.inputs
         outputs = forward(features.numbers, features.codes)
         decoded = answers.decode(torch.from_numpy(outputs.reshape(-1, outputs.shape[2])))
         # A matrix product would round equal rows differently, by their places in the batch.

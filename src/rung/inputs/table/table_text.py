@@ -33,6 +33,7 @@ from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet
 from rung.settings import Recipe
 from rung.targets.labelled import Supervision
+from rung.task import Examples
 from rung.training.losses import HeadLoss
 
 FOLDS, MAX_SCORES, MAX_BINNED = 5, 128, 8
@@ -258,12 +259,12 @@ def start_from_scores(
     network: DenseNet,
     fields: Sequence[Field],
     heads: Sequence[Head],
-    labels: Supervision,
+    examples: Examples,
     rows: np.ndarray,
 ) -> DenseNet:
     """Make a net with no hidden layer predict by the texts alone, each with its best weight."""
     rows, decoder = rows[evenly_spaced(len(rows))], _decoder(network.outputs)
-    numbers = torch.from_numpy(take(labels.values.numbers, rows))
+    numbers, labels = torch.from_numpy(take(examples.inputs.numbers, rows)), examples.labels
     texts: dict[str, list[tuple[int, float]]] = {}
     for field, span, _ in spans(fields):
         if field.of:

@@ -1,23 +1,26 @@
 """The backbone of a run on images: a pretrained encoder, fresh weights, or an earlier run's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
 from rung.core.errors import RungError, listing
 from rung.data.images import ImageStats
 from rung.data.images.tones import Tones
-from rung.inputs.image.input_config import ImageInputConfig, choose_resize
+from rung.inputs.image.input_config import (
+    ImageBackbone,
+    ImageInputConfig,
+    choose_resize,
+    fresh_encoder,
+)
 from rung.models.budgets import budget_share
 from rung.models.dbn_init import DENSE, DbnInit
 from rung.nets.hub import below
 from rung.nets.own import OWN
-from rung.nets.vision import ARCHITECTURES, ENCODERS, Encoder, build_encoder, load_encoder
+from rung.nets.vision import ARCHITECTURES, ENCODERS, Encoder, load_encoder
 from rung.nets.vision.pretrained import DEFAULT_ENCODER, LARGER_ENCODER
 from rung.run import folder
 from rung.settings import Settings
@@ -38,30 +41,6 @@ _LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
 _STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
 _ENCODER, _TUNED_ENCODER = "encoder.", "features.encoder."
 _CONFIG = TypeAdapter(ImageInputConfig)
-
-
-@dataclass(frozen=True, eq=False)
-class ImageBackbone:
-    """The input config and the initial weights of a run on images.
-
-    ``shape`` and ``weights`` are those of an earlier run's network, if it had no encoder.
-
-    ``spent`` is the seconds that the frozen features took out of a budget.
-    """
-
-    form: ImageInputConfig
-    encoder: Encoder | None = None
-    shape: Mapping[str, Any] = field(default_factory=dict)
-    weights: Mapping[str, Tensor] = field(default_factory=dict)
-    spent: float = 0.0
-
-    @property
-    def model(self) -> str:
-        return self.form.model
-
-    @property
-    def size(self) -> int:
-        return self.form.size
 
 
 def choose_image_backbone(
@@ -185,12 +164,6 @@ def _from_run(stored: folder.Stored, settings: Settings) -> ImageBackbone:
     shape = member.recipe.model_dump(mode="json", include={*Network.model_fields, *_STACK})
     bare = {name.removeprefix("network."): value for name, value in weights.items()}
     return replace(backbone, shape=shape, weights=bare)
-
-
-def fresh_encoder(config: dict[str, Any]) -> Encoder:
-    """Build an encoder to load stored weights into. The caller's random state is left alone."""
-    with torch.random.fork_rng(devices=[]):
-        return build_encoder(config).eval()
 
 
 def _check_settings(backbone: ImageBackbone, settings: Settings) -> None:

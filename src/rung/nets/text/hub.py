@@ -14,7 +14,7 @@ from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD
 from rung.nets.text.encoders import masked_mean
-from rung.nets.transfer import StandardisedFeatures
+from rung.nets.transfer import Backbone
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FROZEN_SHARE = 0.5
@@ -127,12 +127,15 @@ class HubText(HubModule):
         return self.body(input_ids=numbers, attention_mask=mask.long()).last_hidden_state
 
 
-class MeanPooledEncoder(StandardisedFeatures):
+class MeanPooledEncoder(Backbone):
     """A text's features: the mean over its tokens."""
 
     def __init__(self, encoder: HubText) -> None:
         super().__init__(encoder.width)
         self.encoder = encoder
+
+    def freeze_early_layers(self) -> None:
+        self.encoder.freeze_early_layers()
 
     def forward(self, ids: Tensor) -> Tensor:
         mask = ids != PAD

@@ -2,11 +2,14 @@
 
 from torch import Tensor, nn
 
-from rung.nets.transfer import StandardisedFeatures
+from rung.nets.transfer import Backbone
 from rung.nets.vision.encoder import Encoder
 
+FROZEN_SHARE = 0.6
+"""Of an encoder's blocks, in fine-tuning."""
 
-class ImageFeatures(StandardisedFeatures):
+
+class ImageFeatures(Backbone):
     """From images to an encoder's features, centred and scaled.
 
     If ``mirrored``, they are in eval mode the mean over the image and its mirror image.
@@ -15,6 +18,9 @@ class ImageFeatures(StandardisedFeatures):
     def __init__(self, encoder: Encoder, mirrored: bool) -> None:
         super().__init__(encoder.width)
         self.encoder, self.mirrored = encoder, mirrored
+
+    def freeze_early_layers(self) -> None:
+        self.encoder.freeze(FROZEN_SHARE)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.encoder(images)

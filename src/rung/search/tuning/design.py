@@ -20,7 +20,7 @@ from rung.search.tuning.space import (
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
 from rung.settings.recipe import Augmentation, Columns, ImageNetworks, Transfer
-from rung.task import HasComparabilityKey, Plan, Tabular, Task
+from rung.task import FittedTask, Plan
 from rung.tasks.families import family_of
 
 Values = dict[str, Any]
@@ -96,7 +96,7 @@ def reading_settings(given: Settings, space: Sequence[Dimension]) -> Settings:
     return validate_settings(values)
 
 
-def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) -> Design:
+def design(task: FittedTask, plan: Plan, given: Settings, space: Sequence[Dimension]) -> Design:
     """Design a study: the user's dimensions, and usual ones for what is neither set nor ranged."""
     reading = reading_settings(given, space)
     recipes = plan.candidates
@@ -106,11 +106,11 @@ def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) 
     if recipes[0].learning_rate is None:
         rate = _UNKNOWN_RATE * _RATE_FACTOR.get(recipes[0].optimizer, 1.0)
         recipes = (recipes[0].changed(learning_rate=rate),)
-    base, table = recipes[0], isinstance(task, Tabular)
+    base, table = recipes[0], task.extras.table is not None
     dense = base.frozen or (table and base.model != OWN)
     _check(space, base, dense, table)
     for dimension in space:
-        if isinstance(task, HasComparabilityKey) and dimension.name in task.scale:
+        if dimension.name in task.extras.comparability_key:
             raise RungError(
                 f"The loss changes its meaning with {dimension.name}, so that cannot be searched."
             )

@@ -3,7 +3,7 @@
 from rung.inputs.text.reading import as_texts
 from rung.settings import Settings
 from rung.targets.labels import Targets
-from rung.task import Task
+from rung.task import FittedTask
 from rung.tasks.feedback.base import Case, Labelling
 from rung.tasks.feedback.marks import OfBoxes, OfMasks, OfNames, OfOneBox, OfPoints
 from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
@@ -12,17 +12,17 @@ from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.text.tag.answers import Tags
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.faces import FacesTask
+from rung.tasks.vision.faces.task import FacesTask
 from rung.tasks.vision.keypoints.answers import Points
 from rung.tasks.vision.segment.answers import Masks
 
 __all__ = ["Case", "Labelling", "labelling_of"]
 
 
-def labelling_of(task: Task, settings: Settings) -> Labelling | None:
+def labelling_of(task: FittedTask, settings: Settings) -> Labelling | None:
     """The format of a task's feedback labels, or ``None`` if it learns from inputs alone."""
     column = (*settings.target, "label")[0]
-    match answers := task.answers:
+    match answers := task.target:
         case Targets():
             return OfTargets(answers.targets)
         case Transcripts():
@@ -40,4 +40,4 @@ def labelling_of(task: Task, settings: Settings) -> Labelling | None:
             return OfOneBox(answers.classes, column) if answers.classes else OfPoints(answers)
         case Masks():
             return OfMasks(answers, settings)
-    return OfNames(task.schema.target) if isinstance(task, FacesTask) else None
+    return OfNames(task.model.schema.target) if isinstance(task.model, FacesTask) else None

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from rung.core.errors import RungError, listing
 from rung.data.labels import split_labels
 from rung.data.sound.decoding import duration
-from rung.data.targets import Target
+from rung.data.targets import TargetColumn
 from rung.data.text.schemes import as_iob2, marks_entities
 from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
 
@@ -28,7 +28,7 @@ class OfTargets(Labelling):
     With several targets, a label is an object that names some of them.
     """
 
-    targets: tuple[Target, ...]
+    targets: tuple[TargetColumn, ...]
 
     @property
     def form(self) -> Any:
@@ -60,11 +60,11 @@ class OfTargets(Labelling):
         return [{target.name: _cell(target, given.get(target.name)) for target in self.targets}]
 
 
-def _as_list(target: Target, label: Any) -> list[Any]:
+def _as_list(target: TargetColumn, label: Any) -> list[Any]:
     return label if isinstance(label, list) else split_labels(label, target.separator)
 
 
-def _truth(target: Target, label: Any, new: bool) -> list[float]:
+def _truth(target: TargetColumn, label: Any, new: bool) -> list[float]:
     if label is None:
         return [math.nan] * len(target.heads)
     if target.kind == "number":
@@ -76,7 +76,7 @@ def _truth(target: Target, label: Any, new: bool) -> list[float]:
     return [len(target.classes) if known is None else target.classes.index(known)]
 
 
-def _cell(target: Target, label: Any) -> Any:
+def _cell(target: TargetColumn, label: Any) -> Any:
     """In the training file's spelling. In a list of labels, an empty cell would mean none."""
     if label is None or target.kind == "number":
         return "n/a" if target.kind == "labels" else label

@@ -11,7 +11,7 @@ from rung.models import budgets
 from rung.nets.generative.units import Units
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, VAE
-from rung.task import Examples, Plan, ProbeBudget, Trainable
+from rung.task import Examples, Plan, ProbeBudget
 from rung.tasks.generative import models
 from rung.training.jobs import TrainContext
 
@@ -22,7 +22,7 @@ _MIN_STEPS, _USUAL_EPOCHS = 3000, 40
 
 
 def plan(
-    task: Trainable,
+    task: Any,
     units: Units,
     settings: Settings,
     examples: Examples,

@@ -36,7 +36,6 @@ from rung.nets.summary import summarise
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, RBM, VAE
 from rung.settings.text import Sampling
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, initial_network, loop_trainer
 from rung.tasks.generative import exhibits, export, models, planning
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
@@ -49,7 +48,9 @@ from rung.tasks.generative.objective import (
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.generative.stacking import train_layerwise
+from rung.tasks.legacy import legacy_task
 from rung.training.batches import Batches, ordered_batches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.kernels import training_kernels
 from rung.training.memory import reuse_freed_memory
@@ -334,3 +335,6 @@ class OnPixels(GenerativeTask):
         seen = self.medium.values(examples, np.array([row]), None).numpy()
         both = self.medium.images(np.append(seen, reconstructions_of(prediction[None])))
         return contact_sheet(both, side or 2 * _DRAWN_SIDE)
+
+
+TASK = legacy_task(GenerativeTask)

@@ -26,10 +26,10 @@ from rung.inputs.sound import noise
 from rung.inputs.sound.clips import Clips, Spectrograms
 from rung.inputs.sound.on_device import ClipStore, VariedClips
 from rung.inputs.sound.reading import reading_notes
-from rung.models import budgets
 from rung.nets.bins import evenly_spaced
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, State, loop_trainer
+from rung.task.model import subsample_dev
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
@@ -173,9 +173,7 @@ class OnSound(ABC, Generic[S]):
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
     ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        return loop_trainer(
-            self, examples, train_context, budgets.subsample_dev(jobs, _MIN_WATCHED)
-        )
+        return loop_trainer(self, examples, train_context, subsample_dev(jobs, _MIN_WATCHED))
 
     def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -16,11 +16,12 @@ from rung.core.records import Shown
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.inputs.text import views
-from rung.models import budgets, planning
+from rung.inputs.text.pretrained_weights import PretrainedEmbeddings
+from rung.models import planning
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, loop_trainer, settings_checks
-from rung.tasks.text.pretrained_weights import PretrainedEmbeddings
+from rung.task.model import subsample_dev
 from rung.training.batches import Batches, BucketedBatches, by_length
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
@@ -133,7 +134,7 @@ class OnText(ABC):
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
     ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        return loop_trainer(self, examples, train_context, budgets.subsample_dev(jobs))
+        return loop_trainer(self, examples, train_context, subsample_dev(jobs))
 
     def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -30,7 +30,6 @@ from rung.metrics import Decision
 from rung.models import budgets
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
 from rung.settings import Recipe, Settings
-from rung.targets.structured import inference_on
 from rung.task import (
     Ensemble,
     Examples,
@@ -42,6 +41,7 @@ from rung.task import (
     initial_network,
     loop_trainer,
 )
+from rung.tasks.legacy import legacy_task
 from rung.tasks.text.base import check_model
 from rung.tasks.vectors import export, findings, models, views
 from rung.tasks.vectors.answers import DECIMALS, VectorTarget, mean_embedding
@@ -53,6 +53,7 @@ from rung.tasks.vectors.negative_sampling import MAX_SCORED, NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
 from rung.tasks.vectors.training import KERNELS, KernelTrainer
 from rung.training.batches import Batches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
@@ -340,3 +341,6 @@ class VectorsTask:
 
 def _matrix(network: Any) -> np.ndarray:
     return network.vectors.numpy(force=True)
+
+
+TASK = legacy_task(VectorsTask)

@@ -30,13 +30,14 @@ from rung.nets.bins import evenly_spaced
 from rung.nets.summary import summarise
 from rung.nets.vision.vit import VisionTransformer
 from rung.settings import Recipe, Settings
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, ProbeBudget, State, loop_trainer
+from rung.task.model import subsample_dev
 from rung.tasks.vision import reading
 from rung.tasks.vision.augmenting import may_flip
 from rung.tasks.vision.backbone import FrameConfig, SceneBackbone, stored_guide
 from rung.tasks.vision.frames import Frames, SceneBatch, channels_first
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 from rung.training.transfer import defer, device_generator, take_rows, to_device
@@ -259,7 +260,7 @@ class OnImages(ABC, Generic[S]):
         return loop_trainer(self, examples, train_context, self.watching(jobs))
 
     def watching(self, jobs: Sequence[Job]) -> Sequence[Job]:
-        return budgets.subsample_dev(jobs, _MIN_WATCHED)
+        return subsample_dev(jobs, _MIN_WATCHED)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str

@@ -10,7 +10,7 @@ from rung.core.exhibits import Album, TaskFigures
 from rung.data.images import open_image
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.settings import Reading
-from rung.task import DrawsPredictions, Examples
+from rung.task import Examples
 from rung.tasks.vision.drawing import Colour, Pen, name_of
 from rung.tasks.vision.frames import Frames
 
@@ -60,7 +60,7 @@ def draw_annotations(
 
 
 def task_figures(
-    task: DrawsPredictions,
+    task: Any,
     answers: HasAnalysis,
     examples: Examples,
     rows: np.ndarray,

@@ -13,7 +13,7 @@ from rung.run.folder import TUNING, Stored
 from rung.search.tuning.record import Tuning
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
-from rung.task import Answers, HasComparabilityKey, Task
+from rung.task import FittedTask, Target
 from rung.tasks import find_task
 from rung.workflows.predict.inference import Predictor
 
@@ -31,14 +31,14 @@ class ComparedRun:
         return validate_settings(self.stored.manifest.settings | {"device": "auto"})
 
     @cached_property
-    def task(self) -> Task:
+    def task(self) -> FittedTask:
         """It reads files as the training data was read, and needs no module to do so."""
         kind = find_task(self.stored.manifest.task)
         return kind.restore(self.stored.state, self.settings, self.module)
 
     @cached_property
-    def answers(self) -> Answers:
-        return self.task.answers.decided(self.stored.manifest.decision)
+    def answers(self) -> Target:
+        return self.task.target.decided(self.stored.manifest.decision)
 
     @cached_property
     def tuning(self) -> Tuning | None:
@@ -87,7 +87,7 @@ def load_compared_runs(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[
 
 def check_scales(runs: Sequence[ComparedRun]) -> None:
     """Refuse runs whose losses measure different things."""
-    scales = [run.task.scale for run in runs if isinstance(run.task, HasComparabilityKey)]
+    scales = [key for run in runs if (key := run.task.extras.comparability_key)]
     if differing := {key for scale in scales for key in scale if scale[key] != scales[0].get(key)}:
         way = "Train them alike in that, on the same data and with the same seed."
         if "vocabulary" in scales[0]:

@@ -115,5 +115,5 @@ def _read(run: ComparedRun, data: Any, reading: dict[str, Any]) -> tuple[Predict
 
 
 def _add(contents: Contents, predictor: Predictor, examples: Examples, rows: np.ndarray) -> None:
-    properties = predictor.task.metadata(examples, rows)
-    contents.add(properties, lambda at: predictor.task.preview(examples, rows[at]))
+    properties = predictor.task.input.metadata(examples, rows)
+    contents.add(properties, lambda at: predictor.task.input.preview(examples, rows[at]))

@@ -161,7 +161,10 @@ def _contents(
 def _add(
     contents: Contents, run: ComparedRun, examples: Examples, rows: np.ndarray, device: str
 ) -> None:
-    contents.add(run.task.metadata(examples, rows), lambda at: run.task.preview(examples, rows[at]))
+    contents.add(
+        run.task.input.metadata(examples, rows),
+        lambda at: run.task.input.preview(examples, rows[at]),
+    )
     if run.can_predict:
         contents.latencies[run.name] = latency(run.predictor(device), examples, rows)
 

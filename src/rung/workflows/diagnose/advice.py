@@ -8,7 +8,7 @@ from rung.diagnosis.data import DataChecks
 from rung.diagnosis.record import Analysis
 from rung.nets.own import OWN
 from rung.settings import Recipe
-from rung.task import CanGenerate, CanOverfit, HasMismatchAdvice, Plan
+from rung.task import Plan
 from rung.workflows.diagnose.probes import flags
 from rung.workflows.train.measurement import Fitted
 
@@ -33,13 +33,13 @@ def advice_context_of(
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
     mismatch_remedy = None
-    if isinstance(task, HasMismatchAdvice) and of_split.own_dev:
-        mismatch_remedy = task.against_mismatch(prepared.examples, prepared.split)
+    if task.extras.mismatch_advice and of_split.own_dev:
+        mismatch_remedy = task.extras.mismatch_advice(prepared.examples, prepared.split)
     return replace(
         of_split,
         bias_remedy=_against_bias(fitted, plan, analysis),
         variance_remedy=_against_variance(recipe, plan),
-        harmless_variance=task.variance_advice() if isinstance(task, CanOverfit) else None,
+        harmless_variance=task.extras.variance_advice,
         mismatch_remedy=mismatch_remedy,
         curve=analysis.curve,
         larger=analysis.larger,
@@ -48,8 +48,8 @@ def advice_context_of(
         histories=tuple(member.history for member in fitted.model if not member.recipe.patience),
         temperature=max((head.temperature for head in analysis.calibration), default=1.0),
         baseline_error=winner.error.value if winner else None,
-        giving=" as dev=" if task.input_spec().kind == "tensor" else AdviceContext.giving,
-        has_answers=not isinstance(task, CanGenerate | CanOverfit),
+        giving=" as dev=" if task.input.spec().kind == "tensor" else AdviceContext.giving,
+        has_answers=not (task.extras.generate or task.extras.variance_advice),
     )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from rung.core.records import Finding, Role
 from rung.diagnosis.data import Census, CheckSetup, DataChecks, DataPart, check_data
 from rung.diagnosis.ranking import rank_findings
-from rung.task import Tabular
 from rung.workflows.train.measurement import sample
 from rung.workflows.train.preparation import Prepared
 
@@ -32,9 +31,9 @@ def setup(prepared: Prepared) -> CheckSetup:
     counts = ("epochs", "hidden", "channels", "image_size") if settings.budget else ()
     fixed = dict.fromkeys("budget" if name in counts else name for name in settings.fixed())
     return CheckSetup(
-        task.answers.heads,
-        inputs=isinstance(task, Tabular),
-        columns=task.columns if isinstance(task, Tabular) else (),
+        task.target.heads,
+        inputs=task.extras.table is not None,
+        columns=task.extras.table.columns if task.extras.table else (),
         by_time=settings.time is not None or settings.split == "time",
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
@@ -47,7 +46,7 @@ def setup(prepared: Prepared) -> CheckSetup:
 
 def subsample_rows(prepared: Prepared, rows: np.ndarray) -> np.ndarray:
     """A random sample of ``rows`` that is small enough to check, and smaller for a wide table."""
-    most = np.clip(_MAX_CELLS // max(len(prepared.task.roles()), 1), 1000, _MAX_ROWS)
+    most = np.clip(_MAX_CELLS // max(len(prepared.task.input.roles()), 1), 1000, _MAX_ROWS)
     return sample(rows, int(most), prepared.settings.seed)
 
 
@@ -61,7 +60,7 @@ def part(prepared: Prepared, name: str, all_rows: np.ndarray) -> DataPart:
         None if values is None else values[rows]
         for values in (digests, examples.groups, examples.weights)
     )
-    views = task.metadata(examples, rows), task.embed(examples, rows)
+    views = task.input.metadata(examples, rows), task.input.embed(examples, rows)
     row_digests, groups, weights = sides
     return DataPart(
         name, examples.ids[rows], prepared.truth[rows], *views, row_digests, groups, weights, census
@@ -92,4 +91,6 @@ def check(prepared: Prepared) -> Check:
     task = prepared.task
     counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
     findings = rank_findings([*data_checks(prepared).findings, *prepared.examples.notes])
-    return Check(task.name, prepared.method, counts, task.answers.roles(), task.roles(), findings)
+    return Check(
+        task.name, prepared.method, counts, task.target.roles(), task.input.roles(), findings
+    )

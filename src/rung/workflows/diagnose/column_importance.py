@@ -7,16 +7,16 @@ import numpy as np
 
 from rung.diagnosis.importance import MAX_ANSWERS, MIN_ROWS, Importance, permutation_importance
 from rung.diagnosis.ladder import Measured
-from rung.task import Answers, Examples, Member, Tabular, Task, predict_ensemble
+from rung.task import Examples, FittedTask, Member, Target, predict_ensemble
 from rung.workflows.diagnose.probes import Prober
 
 _IMPORTANCE_ROWS, _MAX_COLUMNS_TO_WEIGH = 40_000, 200
 
 
 def mixed_predictions(
-    task: Task,
+    task: FittedTask,
     model: tuple[Member, ...],
-    answers: Answers,
+    answers: Target,
     examples: Examples,
     device: str,
     rows: np.ndarray,
@@ -24,8 +24,8 @@ def mixed_predictions(
     mask: np.ndarray,
 ) -> np.ndarray:
     """Calibrated predictions for ``rows``, with columns swapped in from ``donors`` by ``mask``."""
-    assert isinstance(task, Tabular)
-    mixed = task.mixed(examples, rows, donors, mask)
+    assert task.extras.table is not None
+    mixed = task.extras.table.mixed(examples, rows, donors, mask)
     return answers.calibrated(predict_ensemble(task, model, mixed, mixed.ids, device))
 
 
@@ -36,8 +36,8 @@ def importance(prober: Prober) -> tuple[Importance, ...]:
     """
     fitted, rows = prober.fitted, prober.context.held_out
     task, examples = fitted.prepared.task, fitted.prepared.examples
-    if not isinstance(task, Tabular) or (
-        len(task.columns) > _MAX_COLUMNS_TO_WEIGH and not prober.thorough
+    if not task.extras.table or (
+        len(task.extras.table.columns) > _MAX_COLUMNS_TO_WEIGH and not prober.thorough
     ):
         return ()
     unseen = [member for member in fitted.model if member.fold == fitted.lead.fold]
@@ -46,9 +46,15 @@ def importance(prober: Prober) -> tuple[Importance, ...]:
     predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
     on = Measured("dev", fitted.prepared.truth[rows], None, *prober.context.sides(rows))
     room = MAX_ANSWERS // prober.fitted.raw["dev"].shape[1]
-    if room < MIN_ROWS * (len(task.columns) + 1):
+    if room < MIN_ROWS * (len(task.extras.table.columns) + 1):
         return ()
     most = min(_IMPORTANCE_ROWS * (10 if prober.thorough else 1), room)
     return permutation_importance(
-        prober.metric, on, rows, task.columns, predict, most_rows=most, seed=prober.context.seed
+        prober.metric,
+        on,
+        rows,
+        task.extras.table.columns,
+        predict,
+        most_rows=most,
+        seed=prober.context.seed,
     )

@@ -19,8 +19,7 @@ from rung.diagnosis.ranking import next_step, rank_findings
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import RequirementResults, judge_requirements, parse_requirements
 from rung.metrics import Decision
-from rung.task import Answers, DrawsPredictions, HasFigures, Plan, RewordsFindings, Task
-from rung.task import decided as decided_task
+from rung.task import FittedTask, Plan, Target
 from rung.training.jobs import TrainContext
 from rung.workflows.diagnose.advice import advice_context_of, split_advice_context
 from rung.workflows.diagnose.column_importance import importance
@@ -40,7 +39,7 @@ class Diagnosed:
     ``answers`` and ``measured`` are as shipped: calibrated, and at the tuned thresholds.
     """
 
-    answers: Answers
+    answers: Target
     decision: Decision
     measured: dict[str, Measured]
     ladder: Ladder
@@ -67,28 +66,26 @@ def diagnose(
     """
     began, prepared = perf_counter(), fitted.prepared
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
-    answers = task.answers.decided(decided.decision)
+    answers = task.target.decided(decided.decision)
     metric, measured = (
         answers.metric(prepared.metric.name, prepared.truth),
         fitted.measured(answers),
     )
     sampled = metadata_rows(task, len(fitted.rows["dev"]), settings.seed)
-    properties = task.metadata(examples, fitted.rows["dev"][sampled]).reset_index(drop=True)
+    properties = task.input.metadata(examples, fitted.rows["dev"][sampled]).reset_index(drop=True)
     tagged = properties
     if tags is not None:
         tagged = properties.assign(**tags.iloc[sampled].reset_index(drop=True))
     measured["dev"] = replace(measured["dev"], properties=tagged, described=sampled)
 
-    task = decided_task(task, decided.decision)
+    task = task.decided(decided.decision)
 
     def show(name: str, positions: np.ndarray) -> list[Shown]:
         rows = fitted.rows[name][positions]
-        if isinstance(task, DrawsPredictions):
+        if draw := task.extras.draw:
             pairs = zip(rows, measured[name].predictions[positions], strict=True)
-            return [
-                Shown("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in pairs
-            ]
-        return task.preview(examples, rows) if len(rows) else []
+            return [Shown("scene", as_jpeg(draw(examples, *pair, SHOWN_SIDE))) for pair in pairs]
+        return task.input.preview(examples, rows) if len(rows) else []
 
     error_analysis = analyse_errors(
         answers,
@@ -142,8 +139,8 @@ def diagnose(
     )
     unranked = [*(finding for part in parts if part for finding in part.findings), *examples.notes]
     unranked += new_entity_findings(fitted, answers, metric)
-    if isinstance(task, RewordsFindings):
-        unranked = [task.reworded(finding, examples, prepared.split) for finding in unranked]
+    if reword := task.extras.reword:
+        unranked = [reword(finding, examples, prepared.split) for finding in unranked]
     findings = rank_findings(grade_losses(unranked, metric, ladder, analysis.baselines))
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
@@ -152,11 +149,11 @@ def diagnose(
     )
 
 
-def _task_figures(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
+def _task_figures(task: FittedTask, fitted: Fitted, dev: Measured) -> TaskFigures:
     examples = fitted.prepared.examples
-    if not isinstance(task, HasFigures) or fitted.lead.status == "diverged":
+    if not task.extras.figures or fitted.lead.status == "diverged":
         return TaskFigures()
-    figures = task.task_figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
+    figures = task.extras.figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
     shown = fitted.prepared.settings.examples
     return replace(
         figures,
@@ -165,7 +162,7 @@ def _task_figures(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
 
 
 def _judge_requirements(
-    fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: FittedDecision
+    fitted: Fitted, answers: Target, measured: dict[str, Measured], decided: FittedDecision
 ) -> RequirementResults:
     prepared = fitted.prepared
     requirements = parse_requirements(prepared.settings.require)

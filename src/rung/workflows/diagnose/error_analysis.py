@@ -17,7 +17,7 @@ from rung.diagnosis.record import Analysis
 from rung.diagnosis.slices import ErrorTable, error_table
 from rung.diagnosis.views import views
 from rung.metrics import Decision, Metric
-from rung.task import Answers, Structured
+from rung.task import Target
 from rung.workflows.diagnose.report_examples import GALLERY, Show, gallery, prediction_table
 
 LISTED_ERRORS = 200
@@ -36,24 +36,21 @@ class ErrorAnalysis:
     label_errors: pd.DataFrame
 
 
-def _example_errors(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
+def _example_errors(answers: Target, metric: Metric, on: Measured) -> ExampleErrors:
     if answers.heads:
         return example_errors(answers.heads, metric, on.truth, on.predictions)
     return structured_errors(answers, on.truth, on.predictions)
 
 
-def structured_errors(
-    answers: Answers, truth: np.ndarray, predictions: np.ndarray
-) -> ExampleErrors:
+def structured_errors(answers: Target, truth: np.ndarray, predictions: np.ndarray) -> ExampleErrors:
     """Each example's error, for a structured target such as boxes or text."""
-    assert isinstance(answers, Structured)
     errors, share = answers.errors(truth, predictions)
     badness = errors * answers.losses(truth, predictions)
     return ExampleErrors(errors, badness=badness, share=share)
 
 
 def slices(
-    answers: Answers, metric: Metric, on: Measured, tags: Sequence[str], seed: int
+    answers: Target, metric: Metric, on: Measured, tags: Sequence[str], seed: int
 ) -> ErrorTable:
     """The error on each slice of the examples: by column, class and tag."""
     return error_table(
@@ -62,7 +59,7 @@ def slices(
 
 
 def _error_sheet(
-    answers: Answers, metric: Metric, on: Measured, show: Show | None, seed: int
+    answers: Target, metric: Metric, on: Measured, show: Show | None, seed: int
 ) -> pd.DataFrame:
     """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
     per_example = _example_errors(answers, metric, on)
@@ -81,7 +78,7 @@ def _shows_text(show: Show, on: Measured) -> bool:
 
 
 def analyse_errors(
-    answers: Answers,
+    answers: Target,
     decision: Decision,
     metric: Metric,
     measured: Mapping[str, Measured],

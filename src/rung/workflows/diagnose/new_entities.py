@@ -8,13 +8,13 @@ from rung.diagnosis.gaps import KINDS, NEW_GROUPS
 from rung.diagnosis.ladder import rung_of
 from rung.metrics import Metric
 from rung.metrics.wording import ends, level
-from rung.task import Answers
+from rung.task import Target
 from rung.workflows.train.measurement import Fitted, measured_on
 
 _MIN_EXAMPLES = 10
 
 
-def new_entity_findings(fitted: Fitted, answers: Answers, metric: Metric) -> list[Finding]:
+def new_entity_findings(fitted: Fitted, answers: Target, metric: Metric) -> list[Finding]:
     """A note for each column of the setting ``entities`` that has new ids among dev's rows."""
     prepared, dev = fitted.prepared, fitted.rows["dev"]
     examples, withheld = prepared.examples, prepared.dependence.withheld

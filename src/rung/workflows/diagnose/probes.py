@@ -22,7 +22,7 @@ from rung.engine.work import steps_of
 from rung.metrics import Metric
 from rung.settings import Recipe
 from rung.settings.parsing import format_setting
-from rung.task import Answers, HasBaselines, Plan, initial_network
+from rung.task import Plan, Target, initial_network
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.workflows.diagnose import checks
 from rung.workflows.train.measurement import Fitted, sample
@@ -52,7 +52,7 @@ class Prober:
     """
 
     fitted: Fitted
-    answers: Answers
+    answers: Target
     metric: Metric
     dev: Measured
     plan: Plan
@@ -73,7 +73,7 @@ class Prober:
 
     def _predict(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
         prepared = self.fitted.prepared
-        (raw,) = prepared.task.predict([network], prepared.examples, rows, self.fitted.device)
+        (raw,) = prepared.task.model.predict([network], prepared.examples, rows, self.fitted.device)
         return self.answers.calibrated(raw)
 
     def _context(self, fold: int) -> ProbeContext:
@@ -104,8 +104,8 @@ class Prober:
         rows = checks.subsample_rows(prepared, context.held_out)
         train, task = checks.part(prepared, "train", context.train), prepared.task
         task_baselines = {}
-        if isinstance(task, HasBaselines):
-            task_baselines = task.baselines(
+        if task.extras.baselines:
+            task_baselines = task.extras.baselines(
                 prepared.examples, checks.subsample_rows(prepared, context.train), rows
             )
         return BaselineFold(
@@ -155,7 +155,7 @@ class Prober:
         if not self.plan.probing.inspects:
             return health_from_status(lead.recipe, lead.status)
         job = Job("probe-remedy", lead.recipe, lead.seed, context.train, context.held_out)
-        operations = sum(layer.operations for layer in task.layers(lead.network))
+        operations = sum(layer.operations for layer in task.model.layers(lead.network))
 
         def retrain(recipe: Recipe) -> TrainResult | None:
             affordable = self._affords_remedy(recipe, operations)
@@ -165,9 +165,9 @@ class Prober:
 
         size = _BATCH_OF_A_COSTLY_NET if operations > 2e7 else _BATCH
         rows = sample(context.train, size, lead.seed)
-        objective, batch = task.sample_batch(lead.network, lead.recipe, examples, rows)
-        fresh, _ = task.sample_batch(
-            initial_network(task, examples, job), lead.recipe, examples, rows
+        objective, batch = task.model.sample_batch(lead.network, lead.recipe, examples, rows)
+        fresh, _ = task.model.sample_batch(
+            initial_network(task.model, examples, job), lead.recipe, examples, rows
         )
         return examine_run(
             objective,

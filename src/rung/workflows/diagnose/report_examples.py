@@ -10,7 +10,7 @@ from rung.diagnosis.ladder import Measured
 from rung.diagnosis.record import Boundary, Example
 from rung.inputs.table.table_views import format_value
 from rung.metrics import Decision, chosen
-from rung.task import Answers, Tabular
+from rung.task import Target
 from rung.workflows.train.measurement import Fitted, sample
 
 GALLERY = 12
@@ -20,7 +20,7 @@ Show = Callable[[str, np.ndarray], list[Shown]]
 """From a rung's name and positions in it to those examples."""
 
 
-def prediction_table(answers: Answers, on: Measured, positions: np.ndarray) -> pd.DataFrame:
+def prediction_table(answers: Target, on: Measured, positions: np.ndarray) -> pd.DataFrame:
     """The labels and predictions at ``positions``, in the columns that ``predict`` writes."""
     assert on.ids is not None
     head = pd.DataFrame({"split": on.name, "id": on.ids[positions]})
@@ -40,7 +40,7 @@ def _format_column(row: pd.Series, column: str) -> str:
 
 
 def gallery(
-    answers: Answers, on: Measured, positions: Sequence[int], show: Show
+    answers: Target, on: Measured, positions: Sequence[int], show: Show
 ) -> tuple[Example, ...]:
     """The first few examples at ``positions``, each with its label, prediction and preview."""
     places = np.asarray(positions[:GALLERY], int)
@@ -59,15 +59,15 @@ def gallery(
 
 
 def decision_boundary(
-    fitted: Fitted, answers: Answers, decision: Decision, dev: Measured
+    fitted: Fitted, answers: Target, decision: Decision, dev: Measured
 ) -> Boundary | None:
     """Predictions for the first target on a grid, if the table has just two columns of numbers."""
     task, settings, table = fitted.prepared.task, fitted.prepared.settings, dev.properties
-    if not isinstance(task, Tabular) or table is None or tuple(table.columns) != task.columns:
+    if not task.extras.table or table is None or tuple(table.columns) != task.extras.table.columns:
         return None  # This rules out a text too, whose metadata is its length.
     if [dtype.kind for dtype in table.dtypes] != ["f", "f"] or table.dropna().empty:
         return None
-    (x, y), head = task.columns, answers.heads[0]
+    (x, y), head = task.extras.table.columns, answers.heads[0]
     xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)
     values = chosen(decision, answers.heads, answers.calibrated(fitted.predict(grid, grid.ids)))

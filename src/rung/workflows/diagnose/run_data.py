@@ -64,7 +64,7 @@ def load_with_data(stored: folder.Stored, sources: Sources, changes: Settings) -
     rows = {name: arrays[name]["rows"].numpy() for name in stored.summary.scores}
     raw = {name: unflatten_values(arrays[name]["values"].numpy()) for name in rows}
     train_context = TrainContext(resolve_device(settings.device))
-    plan = prepared.task.plan(prepared.examples, prepared.split, None, train_context)
+    plan = prepared.task.model.plan(prepared.examples, prepared.split, None, train_context)
     measured = replace(prepared, split=restrict_to_dev(prepared.split, rows["dev"]))
     model, refitted = stored.model(prepared.task), stored.summary.refitted
     fitted = Fitted(measured, model, train_context.device, rows, raw, refitted)

@@ -74,7 +74,7 @@ class Attempt:
         if "folds" not in settings and len(whole.split.folds) != folds:
             whole = prepare(sources, validate_settings(settings | {"folds": folds}))
         prepared = _without_test(whole)
-        plan = prepared.task.plan(prepared.examples, prepared.split, None, train_context)
+        plan = prepared.task.model.plan(prepared.examples, prepared.split, None, train_context)
         recipes = plan.candidates, plan.refinements
         if unlike and recipes == (unlike.candidates, unlike.refinements):
             raise RungError("It comes to the same recipes.")

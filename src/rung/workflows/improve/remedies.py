@@ -11,7 +11,7 @@ from typing import Any
 from rung.core.records import Finding
 from rung.nets.own import INERT, OWN
 from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
-from rung.task import CanOverfit, HasAugmentation, HasComparabilityKey, Sources
+from rung.task import Sources
 from rung.tasks import task_for
 from rung.training.jobs import TrainContext
 from rung.workflows.improve.attempts import Attempt
@@ -66,7 +66,7 @@ class Remedies:
 
     def _wider_search(self) -> Change:
         """Too little work also cuts each recipe short, which twice as many would not fix."""
-        if isinstance(self.prepared.task, CanOverfit):
+        if self.prepared.task.extras.variance_advice:
             return {}
         if freed := self._unset(*self.attempt.plan.limited_by):
             return freed | self._unset("ensemble")
@@ -79,7 +79,7 @@ class Remedies:
         task, data, settings = self.prepared.task, self.sources.data, self.prepared.settings
         if self.recipe.model == OWN or self.recipe.pretrained or "model" not in self.given:
             return False
-        if isinstance(task, HasComparabilityKey) and "metric" in task.scale:
+        if "metric" in task.extras.comparability_key:
             return False
         return task_for(data, settings) is task_for(data, settings.changed(model=None))
 
@@ -135,11 +135,11 @@ class Remedies:
         yield self._longer(3)
 
     def variance(self) -> Iterator[Change]:
-        if isinstance(task := self.prepared.task, CanOverfit):
+        if (task := self.prepared.task).extras.variance_advice:
             return
         yield self._unset(*_RESTRAINTS, *_AUGMENTATION, "epochs")
-        if isinstance(task, HasAugmentation):
-            yield task.more_augmentation(self.recipe)
+        if task.extras.augmentation:
+            yield task.extras.augmentation.more_augmentation(self.recipe)
         restraint = self.attempt.plan.probing.regularise(self.recipe)
         # A search has already weighed the restraints against each other.
         searched = len(self.attempt.plan.candidates) > 1
@@ -151,7 +151,7 @@ class Remedies:
         yield self._wider_search()
 
     def imbalance(self) -> Iterator[Change]:
-        heads, metric = self.prepared.task.answers.heads, self.prepared.metric.name
+        heads, metric = self.prepared.task.target.heads, self.prepared.metric.name
         if any(head.kind == "binary" for head in heads) and metric == "accuracy":
             yield {"metric": metric}  # Naming the metric has the threshold tuned for it.
         yield {"class_weight": "balanced"}
@@ -164,9 +164,9 @@ class Remedies:
 
     def match_augmentation(self) -> Change:
         prepared, split = self.prepared, self.prepared.split
-        if not isinstance(prepared.task, HasAugmentation):
+        if not (augmentation := prepared.task.extras.augmentation):
             return {}
-        return prepared.task.match_augmentation(prepared.examples, split.train, split.dev)
+        return augmentation.match_augmentation(prepared.examples, split.train, split.dev)
 
     def mismatch(self) -> Iterator[Change]:
         split = self.prepared.split

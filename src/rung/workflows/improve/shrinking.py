@@ -38,6 +38,6 @@ def _size_mb(attempt: Attempt, recipe: Recipe) -> float:
     task = attempt.whole.task
     shared, network = (
         sum(tensor.nbytes for tensor in part.values())
-        for part in (task.state().tensors, tensors_of(task.network(recipe)))
+        for part in (task.state().tensors, tensors_of(task.model.network(recipe)))
     )
     return (shared + max(attempt.folds, 1) * network) / 1e6

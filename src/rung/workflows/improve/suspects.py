@@ -55,7 +55,8 @@ def _suspects(prepared: Prepared, attempt: Attempt, train_context: TrainContext)
         return []
     done.sort(key=lambda result: result.job.name)
     values = [
-        next(task.predict([d.network], examples, d.job.watch, train_context.device)) for d in done
+        next(task.model.predict([d.network], examples, d.job.watch, train_context.device))
+        for d in done
     ]
     predictions = answers.calibrated(np.concatenate(values))
     on = measured_on("train", examples, np.concatenate(folds), predictions)

@@ -11,7 +11,7 @@ import pandas as pd
 from rung.core.records import Head
 from rung.data.reading.cells import format_cell
 from rung.diagnosis.shapley import Explanations, shapley_values
-from rung.task import Answers, Ensemble, Examples, Tabular, Task
+from rung.task import Ensemble, Examples, FittedTask, Target
 from rung.workflows.diagnose.column_importance import mixed_predictions
 
 REASONS = 3
@@ -95,12 +95,12 @@ def _values(cells: Mapping[str, pd.Series], reasons: np.ndarray) -> np.ndarray:
 
 
 def explain(
-    task: Task, model: Ensemble, answers: Answers, examples: Examples, device: str
+    task: FittedTask, model: Ensemble, answers: Target, examples: Examples, device: str
 ) -> Explained:
     """Compute Shapley values for all ``examples``, against the run's stored background rows."""
-    assert isinstance(task, Tabular)
-    joined, background = task.with_background(examples)
+    assert task.extras.table is not None
+    joined, background = task.extras.table.with_background(examples)
     predict = partial(mixed_predictions, task, model, answers, joined, device)
-    rows, columns = np.arange(len(examples.ids)), task.columns
+    rows, columns = np.arange(len(examples.ids)), task.extras.table.columns
     shapley = shapley_values(answers.heads, rows, background, len(columns), predict)
     return Explained(answers.heads, columns, shapley)

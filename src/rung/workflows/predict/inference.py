@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -20,19 +20,15 @@ from rung.settings import Reading, Settings
 from rung.settings.parsing import validate_settings
 from rung.settings.text import Sampling
 from rung.task import (
-    Answers,
-    CanGenerate,
-    CanStream,
     Ensemble,
     Examples,
+    FittedTask,
     Samples,
-    Tabular,
-    Task,
-    decided,
+    Target,
     predict_ensemble,
     settings_checks,
 )
-from rung.tasks import AT_PREDICTION, find_task
+from rung.tasks import find_task
 from rung.training.devices import resolve_device
 from rung.workflows.predict.explanations import Explained, explain
 from rung.workflows.predict.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
@@ -41,6 +37,9 @@ from rung.workflows.predict.writers import PredictionWriter, write_samples
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
 _OF_ONE_FILE |= {*settings_checks.LARGE}
+_AT_PREDICTION = {*settings_checks.LARGE, *settings_checks.DECODING, *settings_checks.SUPPRESSION}
+_AT_PREDICTION |= {"detector"}
+"""The settings that some task's trained run may still be given."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Predictor:
 
     stored: Stored
     settings: Settings
-    task: Task
+    task: FittedTask
     model: Ensemble
 
     @classmethod
@@ -58,20 +57,25 @@ class Predictor:
 
         ``changes`` say how to read the new files, on which device to run and how to search.
         """
-        validate_settings(changes)
-        of_some, name = {*chain(*AT_PREDICTION.values())}, stored.manifest.task
-        if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
+        kind = find_task(stored.manifest.task)
+        if other := changes.keys() - {
+            "device",
+            *Reading.model_fields,
+            *_AT_PREDICTION,
+            *kind.at_prediction,
+        }:
+            validate_settings(changes)
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
-        foreign = sorted(of_some.difference(AT_PREDICTION.get(name, ())))
-        settings_checks.refuse(validate_settings(changes), foreign, f"a run of {name}")
+        foreign = sorted(_AT_PREDICTION - kind.at_prediction)
+        settings_checks.refuse(validate_settings(changes), foreign, f"a run of {kind.name}")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validate_settings(kept | changes)
-        task = find_task(stored.manifest.task).restore(stored.state, settings, module)
-        return cls(stored, settings, decided(task, stored.manifest.decision), stored.model(task))
+        task = kind.restore(stored.state, settings, module)
+        return cls(stored, settings, task.decided(stored.manifest.decision), stored.model(task))
 
     @cached_property
-    def answers(self) -> Answers:
-        return self.task.answers.decided(self.stored.manifest.decision)
+    def answers(self) -> Target:
+        return self.task.target.decided(self.stored.manifest.decision)
 
     @cached_property
     def device(self) -> str:
@@ -102,7 +106,7 @@ class Predictor:
         return grouped and self.time_columns is None
 
     def check_explainable(self) -> None:
-        if not isinstance(self.task, Tabular):
+        if not self.task.extras.table:
             raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
 
     def explain(self, examples: Examples) -> Explained:
@@ -142,11 +146,11 @@ class Predictor:
         if explained or effects:
             self.check_explainable()
             cells = list(
-                dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)])
+                dict.fromkeys([*keep, *(column.name for column in task.input.spec().columns)])
             )
         (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
-        if isinstance(task, CanStream):
-            parts = task.parts(source, cells)
+        if task.extras.parts:
+            parts = task.extras.parts(source, cells)
         else:
             parts = iter([task.examples(source, labelled=False, keep=cells)])
         any_outliers = False
@@ -168,12 +172,12 @@ class Predictor:
 
     def generate(self, sampling: Sampling, out: Output | None) -> Samples:
         """Draw samples from a generative model, and write them to ``out``."""
-        if not isinstance(self.task, CanGenerate):
+        if not (generate := self.task.extras.generate):
             raise RungError(
                 f"Only a language model or a generative one draws samples, and this run's task is "
                 f"{self.task.name}. Use rung predict."
             )
-        samples = self.task.generate(self.model, sampling, self.device)
+        samples = generate(self.model, sampling, self.device)
         for finding in self.untrained():
             progress.warn(f"{finding.message} {finding.advice}")
         if out is not None:

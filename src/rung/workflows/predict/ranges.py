@@ -11,7 +11,7 @@ from rung.data.reading.missing import as_codes, given_values
 from rung.diagnosis.record import Analysis
 from rung.run.folder import DIAGNOSIS, Stored
 from rung.settings import Reading
-from rung.task import Examples, Tabular, Task
+from rung.task import Examples, FittedTask
 
 OUT_OF_RANGE = "out_of_range"
 MARGIN = 0.5  # Of the width of training's range, on each side of it.
@@ -47,14 +47,14 @@ class Range:
         return cls(name, low, high, least, high + margin, missing)
 
 
-def ranges_of(stored: Stored, task: Task, reading: Reading) -> tuple[Range, ...]:
+def ranges_of(stored: Stored, task: FittedTask, reading: Reading) -> tuple[Range, ...]:
     """The training range of each column of numbers. Dates have none, since they always move on."""
-    if not (isinstance(task, Tabular) and (stored.path / DIAGNOSIS).exists()):
+    if not (task.extras.table and (stored.path / DIAGNOSIS).exists()):
         return ()
     checks = stored.record(DIAGNOSIS, Analysis).data
     numbers = {
         column.name: (*column.missing, *as_codes(given_values(reading, column.name)))
-        for column in task.input_spec().columns
+        for column in task.input.spec().columns
         if column.kind == "number"
     }
     return tuple(
@@ -64,11 +64,11 @@ def ranges_of(stored: Stored, task: Task, reading: Reading) -> tuple[Range, ...]
     )
 
 
-def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Marked:
+def out_of_range(ranges: Sequence[Range], task: FittedTask, examples: Examples) -> Marked:
     """The columns that are far out in each row that has any, and a warning for each column."""
     if not ranges:
         return {}, []
-    table = task.metadata(examples, np.arange(len(examples.ids)))
+    table = task.input.metadata(examples, np.arange(len(examples.ids)))
     return _find_outliers(
         ranges, table[[limits.name for limits in ranges]].to_numpy(float, na_value=np.nan)
     )

@@ -13,7 +13,7 @@ from rung.core.errors import RungError
 from rung.data import writers
 from rung.data.images.saving import contact_sheet, files_for, save_images
 from rung.data.outputs import Output
-from rung.task import Answers, DrawsPredictions, Examples, HasOutputFormat, Samples, Task
+from rung.task import Examples, FittedTask, Samples, Target
 
 PREDICTIONS, SAMPLES = "a file of predictions", "a file of samples"
 _SHEET_SIDE = 1024
@@ -23,21 +23,21 @@ _SHEET_SIDE = 1024
 class PredictionWriter:
     """Writes predictions to ``out`` a part at a time, and draws them into ``pictures``."""
 
-    task: Task
-    answers: Answers
+    task: FittedTask
+    answers: Target
     out: Output | None
     pictures: Output | None
 
     @property
     def _suffixes(self) -> tuple[str, ...]:
-        return self.answers.suffixes if isinstance(self.answers, HasOutputFormat) else ()
+        return self.answers.suffixes
 
     def check(self, source: Any) -> None:
         """Refuse a destination that cannot be used, before anything is predicted."""
         if self.out is not None:
             writers.check_destination(self.out.path, source, self._suffixes)
             self.out.check()
-        if self.pictures is not None and not isinstance(self.task, DrawsPredictions):
+        if self.pictures is not None and not self.task.extras.draw:
             raise RungError(
                 "--pictures is for boxes, masks, points and reconstructed images. This run of the "
                 f"task {self.task.name} has none."
@@ -67,10 +67,10 @@ class PredictionWriter:
         task, answers, out = self.task, self.answers, self.out
         if write:
             write(table)
-        elif out and isinstance(answers, HasOutputFormat):
+        elif out:
             answers.write(out, examples, rows, values)
-        if self.pictures and isinstance(task, DrawsPredictions):
-            drawn = (task.drawn(examples, *pair, None) for pair in zip(rows, values, strict=True))
+        if self.pictures and (draw := task.extras.draw):
+            drawn = (draw(examples, *pair, None) for pair in zip(rows, values, strict=True))
             paths = files_for(examples.ids[rows], self.pictures.path, ".jpg")
             save_images(drawn, paths, self.pictures.overwrite)
 

@@ -5,15 +5,14 @@ They are the last part of a model. The diagnosis reads them, and changes nothing
 
 from rung.diagnosis.decisions import FittedDecision, fit_decision, fit_score_threshold
 from rung.diagnosis.requirements import parse_requirements
-from rung.task import Thresholded
 from rung.workflows.train.measurement import Fitted
 
 
 def fit_calibration(fitted: Fitted) -> FittedDecision:
     """Fit the model's calibration and thresholds to its predictions on dev."""
-    settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
+    settings, answers = fitted.prepared.settings, fitted.prepared.task.target
     dev, requirements = fitted.measured(answers)["dev"], parse_requirements(settings.require)
-    if isinstance(answers, Thresholded):
+    if answers.has_threshold:
         return fit_score_threshold(answers, dev, requirements)
     return fit_decision(
         answers.heads,

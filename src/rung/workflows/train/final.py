@@ -12,8 +12,8 @@ from rung.core import progress
 from rung.data.splits import FREE, TEST
 from rung.run.journal import Journal
 from rung.search.rounds import train_again
+from rung.targets.labels import Targets
 from rung.task import Raw
-from rung.tasks.table import TableTask
 from rung.training.distributed import SINGLE_PROCESS
 from rung.training.jobs import TrainContext
 from rung.workflows.train.measured_model import measured_run
@@ -63,14 +63,14 @@ def _left_out(prepared: Prepared) -> np.ndarray:
 def _refit_preprocessing(prepared: Prepared, raw: Raw) -> Prepared:
     """A table's scales and categories follow its newest rows too, or a new store would stay
     unknown. The classes must stay as they were, since the calibration is the measured model's."""
-    if not isinstance(prepared.task, TableTask):
+    if not (prepared.task.extras.table and isinstance(target := prepared.task.target, Targets)):
         return prepared
-    settings, heads = prepared.settings, prepared.task.answers.heads
-    if len(heads) == 1 and prepared.task.answers.targets[0].kind == "category":
+    settings, heads = prepared.settings, prepared.task.target.heads
+    if len(heads) == 1 and target.targets[0].kind == "category":
         positive = str(heads[0].classes[1]) if heads[0].kind == "binary" else None
         settings = settings.changed(positive=positive)
     free = np.flatnonzero(raw.usable & (raw.given == FREE))
-    task, examples = TableTask.prepare(replace(raw, prior=None), free, settings)
-    if task.answers.heads != heads:
+    task, examples = prepared.task.kind.prepare(replace(raw, prior=None), free, settings)
+    if task.target.heads != heads:
         return prepared
     return replace(prepared, task=task, examples=examples)

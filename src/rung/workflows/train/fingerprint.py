@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from rung.core.values import as_cells, flatten_values, unflatten_values
-from rung.task import Examples, Task
+from rung.task import Examples, FittedTask
 from rung.workflows.train.measurement import Fitted, sample
 from rung.workflows.train.row_hashes import stored_hashes
 
@@ -18,7 +18,7 @@ _MAX_HASHES = 2_000
 
 
 def hashes_of(
-    task: Task, examples: Examples, rows: np.ndarray, like: np.ndarray | None = None
+    task: FittedTask, examples: Examples, rows: np.ndarray, like: np.ndarray | None = None
 ) -> np.ndarray:
     """A hash of each example's properties and label, by which it is known in another file.
 
@@ -26,7 +26,7 @@ def hashes_of(
     comparing with its hashes, ``like``, the unit that matches most of those is taken.
     """
     assert examples.truth is not None
-    properties, truth = task.metadata(examples, rows), examples.truth[rows]
+    properties, truth = task.input.metadata(examples, rows), examples.truth[rows]
     if like is None or properties.select_dtypes("datetime").columns.empty:
         return example_hashes(properties, truth)
     by_unit = (example_hashes(properties, truth, unit) for unit in ("s", "ms", "us", "ns"))

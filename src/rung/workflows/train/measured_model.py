@@ -12,7 +12,7 @@ from torch import Tensor
 from rung.core.records import as_json
 from rung.run import folder
 from rung.run.tensors import pack_tensors
-from rung.task import Ensemble, Task
+from rung.task import Ensemble, FittedTask
 from rung.training.weights import tensors_of
 
 RECORD, WEIGHTS = "backtest.json", "backtest.safetensors"
@@ -32,7 +32,7 @@ class _Measured(folder.Stored):
         return self.arrays(WEIGHTS)
 
 
-def measured_files(task: Task, model: Ensemble) -> dict[str, bytes]:
+def measured_files(task: FittedTask, model: Ensemble) -> dict[str, bytes]:
     """The files that store the measured model beside the shipped one."""
     state = task.state()
     networks = {member.name: tensors_of(member.network) for member in model}

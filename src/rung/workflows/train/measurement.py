@@ -11,7 +11,7 @@ from rung import metrics
 from rung.core.records import Estimate
 from rung.diagnosis.ladder import Measured
 from rung.search.rounds import Outcome
-from rung.task import Answers, Ensemble, Examples, HasCache, Member, Task, predict_ensemble
+from rung.task import Ensemble, Examples, FittedTask, Member, Target, predict_ensemble
 from rung.training.weights import tensors_of
 from rung.workflows.train.preparation import Prepared
 
@@ -23,7 +23,7 @@ _TIMINGS = 15
 class FinalModel:
     """A model trained on the ``rows`` of all rungs, with the preprocessing that goes with it."""
 
-    task: Task
+    task: FittedTask
     examples: Examples
     model: Ensemble
     rows: np.ndarray
@@ -50,7 +50,7 @@ class Fitted:
         """The network that stands for the model in the probes."""
         return max(self.model, key=lambda member: member.weight)
 
-    def measured(self, answers: Answers) -> dict[str, Measured]:
+    def measured(self, answers: Target) -> dict[str, Measured]:
         """Each rung's labels and predictions, calibrated by ``answers``."""
         examples = self.prepared.examples
         return {
@@ -76,9 +76,9 @@ def sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
 
 
-def metadata_rows(task: Task, count: int, seed: int) -> np.ndarray:
+def metadata_rows(task: FittedTask, count: int, seed: int) -> np.ndarray:
     """Which of so many examples have their properties looked at: all, unless that is very many."""
-    most = max(_DESCRIBED_CELLS // max(len(task.roles()), 1), _MIN_DESCRIBED)
+    most = max(_DESCRIBED_CELLS // max(len(task.input.roles()), 1), _MIN_DESCRIBED)
     return sample(np.arange(count), most, seed)
 
 
@@ -104,19 +104,19 @@ def measure(
     return Fitted(replace(prepared, split=split), model, device, rows, raw, refit is not None)
 
 
-def score(answers: Answers, metric: str, on: Measured, seed: int) -> dict[str, Estimate]:
+def score(answers: Target, metric: str, on: Measured, seed: int) -> dict[str, Estimate]:
     """Every metric's score on one rung, with its interval. ``metric`` comes first."""
     named = all_metrics(answers, metric)
     return metrics.scores(named, on.truth, on.predictions, on.weights, on.groups, seed)
 
 
-def all_metrics(answers: Answers, first: str) -> dict[str, metrics.Metric]:
+def all_metrics(answers: Target, first: str) -> dict[str, metrics.Metric]:
     """The target's metrics by name, starting with ``first``."""
     return {first: answers.metric(first, np.empty(0))} | answers.metrics()
 
 
 def adversarial_scores(
-    fitted: Fitted, answers: Answers, measured: Mapping[str, Measured]
+    fitted: Fitted, answers: Target, measured: Mapping[str, Measured]
 ) -> dict[str, Estimate]:
     """Scores on the last rung under an FGSM attack.
 
@@ -124,11 +124,10 @@ def adversarial_scores(
     """
     prepared, on = fitted.prepared, list(measured.values())[-1]
     seen = on.name != "test" and (prepared.split.folds or fitted.refitted)
-    if seen or not fitted.lead.recipe.adversarial:
+    attack = prepared.task.extras.predict_adversarial
+    if seen or not (attack and fitted.lead.recipe.adversarial):
         return {}
-    raw = prepared.task.predict_adversarial(
-        fitted.model, prepared.examples, fitted.rows[on.name], fitted.device
-    )
+    raw = attack(fitted.model, prepared.examples, fitted.rows[on.name], fitted.device)
     on, metric = replace(on, predictions=answers.calibrated(raw)), prepared.metric.name
     scores = score(answers, metric, on, prepared.settings.seed)
     return {f"adversarial_{name}": scores[name] for name in (metric, "accuracy") if name in scores}
@@ -137,8 +136,7 @@ def adversarial_scores(
 def latency_ms(fitted: Fitted) -> float:
     """The median time to predict one example that has been read."""
     task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
-    if isinstance(task, HasCache):
-        examples = task.uncached(examples)
+    examples = task.input.uncached(examples)
     for row in np.resize(fitted.rows["dev"], _TIMINGS):
         began = perf_counter()
         fitted.predict(examples, np.array([row]))

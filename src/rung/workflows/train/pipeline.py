@@ -105,7 +105,7 @@ def fit_in(
     budget = None if start else _left(settings.budget, checking)
     if budget and prepared.for_final_fit:
         budget *= _SHARE_BEFORE_A_FINAL_FIT
-    plan = prepared.task.plan(prepared.examples, prepared.split, budget, train_context)
+    plan = prepared.task.model.plan(prepared.examples, prepared.split, budget, train_context)
     own_sets = {"dev": place(sources.dev), "test": place(sources.test)}
     settings = prepared.settings.changed(**own_sets, **plan.counts)
     prepared, data = replace(prepared, settings=settings), place(sources.data)
@@ -190,7 +190,7 @@ def _already_finished(path: Path, sources: Sources, settings: Settings) -> Path:
 
 def _announce(prepared: Prepared) -> None:
     task, split = prepared.task, prepared.split
-    targets = ", ".join(f"{role.name} ({role.kind})" for role in task.answers.roles()[:5])
+    targets = ", ".join(f"{role.name} ({role.kind})" for role in task.target.roles()[:5])
     progress.say(f"Task: {task.name}. Learning {targets} from {len(split.train):,} examples.")
     if prepared.dependence.reason:
         progress.say(f"Split: {prepared.method}")

@@ -20,7 +20,7 @@ from rung.metrics import Metric
 from rung.nets.own import INERT, OWN
 from rung.run.folder import Stored
 from rung.settings import Settings
-from rung.task import Examples, Raw, Sources, Task
+from rung.task import Examples, FittedTask, Raw, Sources
 from rung.task.all_ranks import train_on_all_ranks
 from rung.training.jobs import TrainContext, Trainer
 from rung.workflows.train import sampling
@@ -41,7 +41,7 @@ class Prepared:
     examples as read are kept ``for_final_fit`` only if the run ends with one.
     """
 
-    task: Task
+    task: FittedTask
     examples: Examples
     split: Split
     settings: Settings
@@ -55,7 +55,7 @@ class Prepared:
 
     def trainer(self, train_context: TrainContext) -> Trainer:
         """The task's trainer, on all ranks, with each example drawn ``copies`` times."""
-        train = partial(train_on_all_ranks, self.task, self.examples, train_context)
+        train = partial(train_on_all_ranks, self.task.model, self.examples, train_context)
         if (copies := self.copies) is None:
             return train
         return lambda jobs: train([replace(j, rows=j.rows.repeat(copies[j.rows])) for j in jobs])
@@ -84,7 +84,7 @@ class Prepared:
         stored = measured_run(stored)
         if self._fingerprint(stored.manifest.state) != stored.manifest.fingerprint:
             return False
-        then = type(self.task).restore(stored.state, self.settings, module)
+        then = self.task.kind.restore(stored.state, self.settings, module)
         return alike(_learned(then), _learned(self.task))
 
     def _fingerprint(self, learned: Any) -> int:
@@ -94,7 +94,7 @@ class Prepared:
         return crc
 
 
-def _learned(task: Task) -> Any:
+def _learned(task: FittedTask) -> Any:
     """Its state, as a run's folder gives it back."""
     return json.loads(as_json(task.state().data))
 
@@ -112,9 +112,9 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared)))
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
-    _check_classes(task.answers.heads, len(split.train))
-    metric = task.answers.metric(settings.metric, examples.truth[split.train])
-    check_requirements(requirements, partial(task.answers.metric, truth=examples.truth))
+    _check_classes(task.target.heads, len(split.train))
+    metric = task.target.metric(settings.metric, examples.truth[split.train])
+    check_requirements(requirements, partial(task.target.metric, truth=examples.truth))
     if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:
         raise RungError(
             f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "

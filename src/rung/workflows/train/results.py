@@ -18,7 +18,7 @@ from rung.run import folder
 from rung.run.tensors import pack_tensors
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
-from rung.task import Answers, Ensemble, Plan
+from rung.task import Ensemble, Plan, Target
 from rung.workflows.diagnose.diagnosis import Diagnosed
 from rung.workflows.diagnose.report_examples import prediction_table
 from rung.workflows.train import fingerprint
@@ -50,7 +50,7 @@ _NO_FINAL_FIT = Finding(
 
 
 def bare_summary(
-    answers: Answers, metric: str, measured: Mapping[str, Measured], ladder: Ladder, seed: int
+    answers: Target, metric: str, measured: Mapping[str, Measured], ladder: Ladder, seed: int
 ) -> Summary:
     """The part of a summary that needs only predictions."""
     last = list(measured.values())[-1]
@@ -86,9 +86,9 @@ def summary(fitted: Fitted, diagnosed: Diagnosed, tried: tuple[Trial, ...]) -> S
         split=prepared.method,
         model=_describe_model(fitted.model, len(tried)),
         shares=(*bare.shares, *shares),
-        inputs=task.roles(),
+        inputs=task.input.roles(),
         trials=tried,
-        layers=task.layers(fitted.lead.network),
+        layers=task.model.layers(fitted.lead.network),
         met=all(verdict.met for verdict in diagnosed.analysis.verdicts),
         refitted=fitted.refitted,
         final=fitted.final is not None,

@@ -19,7 +19,7 @@ from rung.run.journal import Start
 from rung.run.tensors import by_part, pack_tensors
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
-from rung.task import PriorRun, State, Task
+from rung.task import FittedTask, PriorRun, State
 from rung.workflows.train.preparation import Prepared
 
 _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", "finetune_epochs"}
@@ -58,7 +58,7 @@ def resume_settings(
     return validate_settings(start.settings | changed | places), (*start.changes, *record)
 
 
-def keep_state(run: Path, task: Task) -> None:
+def keep_state(run: Path, task: FittedTask) -> None:
     """Write what the task has learned, and its pretrained weights, for ``resumed_prior``."""
     state = task.state()
     parts = {"tensors": state.tensors, "initial": state.initial}

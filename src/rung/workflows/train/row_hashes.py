@@ -7,35 +7,35 @@
 import numpy as np
 import pandas as pd
 
-from rung.task import Examples, Task
+from rung.task import Examples, FittedTask
 from rung.workflows.train.measurement import sample
 
 MAX_STORED = 2_000_000
 _CELLS_AT_ONCE = 2_000_000
 
 
-def stored_hashes(task: Task, examples: Examples, train: np.ndarray) -> np.ndarray:
+def stored_hashes(task: FittedTask, examples: Examples, train: np.ndarray) -> np.ndarray:
     """The sorted hashes of the rows ``train``, or of a random sample of very many."""
     return np.sort(row_hashes(task, examples, sample(train, MAX_STORED, 0)))
 
 
-def row_hashes(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
+def row_hashes(task: FittedTask, examples: Examples, rows: np.ndarray) -> np.ndarray:
     """An int32 hash of the input of each of the ``rows``."""
-    step, hashes = max(_CELLS_AT_ONCE // max(len(task.roles()), 10), 1), []
+    step, hashes = max(_CELLS_AT_ONCE // max(len(task.input.roles()), 10), 1), []
     for start in range(0, len(rows), step):
         cells = _inputs(task, examples, rows[start : start + step])
         hashes.append(pd.util.hash_pandas_object(cells, index=False).to_numpy())
     return (np.concatenate(hashes) >> 32).astype(np.uint32).view(np.int32)
 
 
-def _inputs(task: Task, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+def _inputs(task: FittedTask, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
     """Texts stand for themselves, since different ones often share their few properties."""
-    input_spec, table = task.input_spec(), pd.DataFrame(index=range(len(rows)))
+    input_spec, table = task.input.spec(), pd.DataFrame(index=range(len(rows)))
     if input_spec.kind != "text":
-        table = task.metadata(examples, rows)
+        table = task.input.metadata(examples, rows)
         table = table.astype(dict.fromkeys(table.select_dtypes("datetime"), "datetime64[s]"))
     if input_spec.kind == "text" or any(column.kind == "text" for column in input_spec.columns):
         table = table.assign(
-            as_shown=[str(preview.value) for preview in task.preview(examples, rows)]
+            as_shown=[str(preview.value) for preview in task.input.preview(examples, rows)]
         )
     return table.assign(constant=0)  # Examples may have no properties at all.

@@ -24,7 +24,6 @@ from rung.settings import Settings
 from rung.targets.labels import fit_targets
 from rung.task import Raw, Sources, Task
 from rung.tasks import read
-from rung.tasks.table import TableTask
 from rung.workflows.train.split_choice import choose_for_files, choose_for_table, likeness_of
 
 _NEW_ENTITIES, _MIN_ENTITIES = 0.15, 10
@@ -49,7 +48,7 @@ class Dependence:
 
 def read_resolved(
     sources: Sources, settings: Settings, *, tested: bool
-) -> tuple[type[Task], Raw, Settings, Dependence]:
+) -> tuple[Task, Raw, Settings, Dependence]:
     """Read the data, and resolve the setting ``split`` for it.
 
     The test is also made for a split that is already resolved, only to give its reason again.
@@ -96,7 +95,7 @@ def _check(settings: Settings) -> None:
         raise RungError("Cross-validation makes its own dev set: leave out folds or dev_share.")
 
 
-def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.ndarray | None]:
+def _choice(kind: Task, raw: Raw, settings: Settings) -> tuple[Choice, np.ndarray | None]:
     """What the data calls for, and the groups of its files if it has any."""
     if likeness := likeness_of(raw):
         by_column = choose_for_files(raw, likeness, settings)
@@ -109,7 +108,7 @@ def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.
         reason = f"{alike:,} of {len(file_codes):,} files are {'; or '.join(kinds)}."
         return by_column or Choice("files", reason), groups
     chosen_by_user = settings.split == "auto" and (settings.group or settings.time)
-    if kind is TableTask and raw.tables and not chosen_by_user:
+    if kind.name == "table" and raw.tables and not chosen_by_user:
         return choose_for_table(raw, settings), None
     return Choice(), None
 

@@ -83,4 +83,4 @@ def worker_loop(process_group: ProcessGroup, sources: Sources) -> None:
     train_context = TrainContext(report.device, process_group=process_group)
     with stop_on_interrupt(train_context.stop):
         while call := process_group.listen():
-            call(prepared.task, prepared.examples, train_context)
+            call(prepared.task.model, prepared.examples, train_context)

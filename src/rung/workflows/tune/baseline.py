@@ -47,7 +47,7 @@ def leaves_room(
 
     On the engine (``quick``) a default run is itself many trainings, so twice its time is enough.
     """
-    plan = partial(prepared.task.plan, prepared.examples, prepared.split)
+    plan = partial(prepared.task.model.plan, prepared.examples, prepared.split)
     default = plan(None, train_context)
     share = SHARE if quick and not default.refinements else 1 / MIN_IN_A_BUDGET
     return _epochs(plan(share * budget, train_context)) >= _epochs(default)
@@ -74,7 +74,7 @@ def train_baseline(sources: Sources, given: Settings, scorer: Scorer, journal: J
     prepared = prepare(replace(sources, prior=prior), settings)
     task, examples, split = prepared.task, prepared.examples, prepared.split
     train_context = replace(scorer.train_context, checkpoints=journal.folder)
-    plan = task.plan(examples, split, None if earlier else seconds, train_context)
+    plan = task.model.plan(examples, split, None if earlier else seconds, train_context)
     values = prepared.settings.changed(**plan.counts).given()
     if earlier is None:
         keep_state(journal.run, task)

@@ -99,7 +99,7 @@ class Scorer:
         if any(result.status == "diverged" for result in trained):
             return DIVERGED
         by_fold = [
-            next(task.predict([result.network], examples, held, device))
+            next(task.model.predict([result.network], examples, held, device))
             for result, held in zip(trained, self.folds, strict=True)
         ]
         order = np.argsort(rows := np.concatenate(self.folds))
@@ -135,7 +135,7 @@ class Scorer:
             values["size_mb"] = size_mb(fitted)
         names |= {prepared.metric.name} if prepared.settings.metric else set()
         if names := names - values.keys():
-            answers = prepared.task.answers.decided(fit_calibration(fitted).decision)
+            answers = prepared.task.target.decided(fit_calibration(fitted).decision)
             dev = fitted.measured(answers)["dev"]
             for name in names:
                 metric = answers.metric(name, prepared.truth)

@@ -39,7 +39,7 @@ def design_study(
     Around the task's default plan, with shorter trainings if a budget has room for too few.
     """
     plans = [
-        prepared.task.plan(prepared.examples, prepared.split, seconds, train_context)
+        prepared.task.model.plan(prepared.examples, prepared.split, seconds, train_context)
         for seconds in (None, *([given.budget / MIN_IN_A_BUDGET] if given.budget else ()))
     ]
     designs = [design(prepared.task, plan, given, space) for plan in plans]

@@ -36,13 +36,14 @@ from rung.nets.text.cells import CELLS
 from rung.settings import Recipe, Settings
 from rung.targets import labelled
 from rung.targets.labelled import groups, missing_label_notes
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.transcribe import export, transcripts
 from rung.tasks.sound.transcribe.objective import CtcLoss, Utterances
 from rung.tasks.sound.transcribe.transcripts import Transcripts
 from rung.training.batches import Batches, BucketedBatches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext
 from rung.training.padding import bucket
 from rung.training.transfer import defer, to_device
@@ -299,3 +300,6 @@ def _log_probability(logs: Tensor, tokens: Tensor) -> float:
 
 def _list_clips(source: Any, name: str, settings: Settings) -> Listing:
     return file_dataset.list_labelled(SOUND, source, [name], settings)
+
+
+TASK = legacy_task(TranscribeTask, "beam_width")

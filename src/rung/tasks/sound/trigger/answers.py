@@ -35,6 +35,8 @@ class Alarms(StructuredTarget):
         ]
         return np.reshape(counts, (-1, 4)).T
 
+    has_threshold = True
+
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         """The candidate thresholds, best first by F1.
 

@@ -27,8 +27,8 @@ from rung.models import budgets, planning
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
 from rung.settings import Recipe, Settings
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.trigger import export, findings, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
@@ -37,6 +37,7 @@ from rung.tasks.sound.trigger.objective import TriggerBatch, TriggerLoss, trigge
 from rung.tasks.sound.trigger.scenes import Scene, SceneSampler, Word, samples_of
 from rung.tasks.sound.trigger.stream import Stream
 from rung.training.batches import Batches, ShuffledBatches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext
 
 MODELS = ("cnn",)
@@ -242,3 +243,6 @@ class TriggerTask(OnSound[Schema]):
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         truth = examples.truth
         return [examples.inputs.shown(n, () if truth is None else truth[n]["times"]) for n in rows]
+
+
+TASK = legacy_task(TriggerTask)

@@ -22,6 +22,7 @@ from rung.data.text.files import as_path
 from rung.data.text.tokens import END, Vocabulary
 from rung.inputs.parts import given_in, places_in
 from rung.inputs.text import views
+from rung.inputs.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.inputs.text.reading import Place, new_texts
 from rung.metrics import Decision
 from rung.nets.summary import summarise
@@ -29,8 +30,8 @@ from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.language import LanguageModel
 from rung.settings import Recipe, Settings
 from rung.settings.text import Sampling
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.text import text_baselines
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.language import export
@@ -39,8 +40,8 @@ from rung.tasks.text.language.items import neighbours, read_items
 from rung.tasks.text.language.recipes import size_schedule
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import TextSampler
-from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.training.batches import Batches, BucketedBatches
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext
 from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
 
@@ -253,3 +254,6 @@ class LanguageTask(OnText):
             whole = sum(ended for _, ended in samples)
             hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
         return TaskFigures((Passages("Written by the model", tuple(texts[:3]), hint),))
+
+
+TASK = legacy_task(LanguageTask)

@@ -13,8 +13,8 @@ from rung.data.text.tokens import Vocabulary
 from rung.nets.text.language import LanguageModel
 from rung.nets.text.sampling import sample_tokens
 from rung.settings.text import Sampling
-from rung.targets.structured import inference_on
 from rung.tasks.text.language.stream import opening
+from rung.training.devices import inference_on
 
 COUNTS = {"running": 1, "lines": 10, "tunes": 1}
 LENGTH, _AT_ONCE, _TRIES = 500, 256, 5

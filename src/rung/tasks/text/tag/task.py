@@ -28,6 +28,12 @@ from rung.data.text.sequences import span_indices
 from rung.data.text.tokens import most_common
 from rung.inputs.parts import given_in, places_in
 from rung.inputs.text import views
+from rung.inputs.text.pretrained_weights import (
+    PretrainedEmbeddings,
+    encoder_name,
+    load_embeddings,
+    load_text_encoder,
+)
 from rung.inputs.text.reading import LoadedTexts, Place, new_texts
 from rung.metrics import Decision
 from rung.nets.hub import storable_state
@@ -36,20 +42,15 @@ from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.hub import FirstPieces, HubText
 from rung.nets.text.tagger import Tagger, WordEncoder
 from rung.settings import Recipe, Settings
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.text import text_baselines
 from rung.tasks.text.base import OnText, check_model, check_sequences
-from rung.tasks.text.pretrained_weights import (
-    PretrainedEmbeddings,
-    encoder_name,
-    load_embeddings,
-    load_text_encoder,
-)
 from rung.tasks.text.tag import export, recipes
 from rung.tasks.text.tag.answers import Tags, tags_of
 from rung.tasks.text.tag.inputs import EncodedSentences, Spelling, Subwords
 from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged
+from rung.training.devices import inference_on
 from rung.training.jobs import Job, TrainContext
 from rung.training.sequences import TaggingLoss, TokenBatch
 
@@ -319,3 +320,6 @@ def is_tagged_file(path: Path | None, settings: Settings) -> bool:
         return True
     unnamed = all(map(str.isdecimal, settings.target))
     return unnamed and suffix in _MAY_BE_TAGGED and looks_tagged(path, settings)
+
+
+TASK = legacy_task(TagTask)

@@ -22,6 +22,7 @@ from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
 from rung.inputs.parts import given_in, places_in
 from rung.inputs.text import views
+from rung.inputs.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.inputs.text.reading import new_texts
 from rung.metrics import Decision
 from rung.nets.summary import summarise
@@ -29,11 +30,10 @@ from rung.nets.text.beam import beam_search
 from rung.nets.text.seq2seq import TRANSLATORS, Translator, translator_of
 from rung.settings import Recipe, Settings
 from rung.targets import labelled
-from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.text import text_baselines
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
-from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.tasks.text.translate import exhibits, export
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.text.translate.pairs import (
@@ -44,7 +44,7 @@ from rung.tasks.text.translate.pairs import (
 )
 from rung.tasks.text.translate.recipes import size_schedule, vocabulary_of
 from rung.training.batches import by_length
-from rung.training.devices import inference_batch_factor
+from rung.training.devices import inference_batch_factor, inference_on
 from rung.training.jobs import TrainContext
 from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
 
@@ -288,3 +288,6 @@ def _encode(
     notes += views.unknown_text_notes(views.mostly_unknown(sides[0]), "inputs")
     notes += views.truncation_notes(sides[1].lengths, schema.longest, "outputs")
     return Encoded(texts, *(side.cut(schema.longest).framed(last=END) for side in sides)), notes
+
+
+TASK = legacy_task(TranslateTask, *settings_checks.DECODING)

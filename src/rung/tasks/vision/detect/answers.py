@@ -46,9 +46,7 @@ class Boxes(StructuredTarget):
     ids: tuple[int, ...]
     threshold: float = 0.5
 
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return (".json",)
+    suffixes = (".json",)
 
     def decided(self, decision: Decision) -> Self:
         return replace(self, threshold=decision.rule(0).threshold)
@@ -73,6 +71,8 @@ class Boxes(StructuredTarget):
 
     def _false_boxes(self, true: Any, predicted: Any) -> tuple[int, int]:
         return self._counts(true, predicted)[1], 1
+
+    has_threshold = True
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         curves = detection.collect(truth, predictions, _HALF)

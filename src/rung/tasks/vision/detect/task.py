@@ -21,6 +21,7 @@ from rung.nets.vision.detectors import Detections, FasterRcnn, OverFeat, Yolo
 from rung.nets.vision.trunks import PLAIN
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.vision import checks, reading, showing
 from rung.tasks.vision.backbone import (
     RESNET,
@@ -242,3 +243,6 @@ class DetectTask(OnImages[Schema]):
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> TaskFigures:
         return showing.task_figures(self, self.answers, examples, rows, predictions, _LEGEND)
+
+
+TASK = legacy_task(DetectTask, *settings_checks.SUPPRESSION)

@@ -28,6 +28,8 @@ class Embeddings(StructuredTarget):
     def metrics(self) -> dict[str, Metric]:
         return pairs.pair_metrics(self.threshold)
 
+    has_threshold = True
+
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         """The threshold of ``false_accepts``, then others for a requirement, from the nearest."""
         compared = pairs.collect(truth, predictions)

@@ -16,7 +16,7 @@ from rung.settings import Settings
 from rung.settings.parsing import validate_settings
 from rung.task import predict_ensemble
 from rung.tasks.vision import reading
-from rung.tasks.vision.detect import DetectTask
+from rung.tasks.vision.detect.task import TASK
 from rung.training.devices import resolve_device
 
 _LARGEST_CROP = 320
@@ -30,19 +30,19 @@ def crop_faces(
     A photo with none keeps its row, and says so.
     """
     stored = folder.read(Path(str(settings.detector)).expanduser())
-    if stored.manifest.task != DetectTask.name:
+    if stored.manifest.task != TASK.name:
         raise RungError(
             f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
     config = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
-    task = DetectTask.restore(stored.state, config, None)
-    answers = task.answers.decided(stored.manifest.decision)
-    examples = reading.decode_unlabelled(files, task.form, config)
+    task: Any = TASK.restore(stored.state, config, None)
+    answers = task.target.decided(stored.manifest.decision)
+    examples = reading.decode_unlabelled(files, task.model.form, config)
     readable = np.delete(np.arange(len(files)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(
         zip(
-            readable,
+            readable.tolist(),
             predict_ensemble(task, stored.model(task), examples, readable, device),
             strict=True,
         )
@@ -51,7 +51,9 @@ def crop_faces(
     for row, name in enumerate(files.ids):
         sure = seen[row]["boxes"][: answers.sure(seen[row])] if row in seen else []
         sure = sorted(sure) if every else sorted(sure, key=lambda box: areas(box)[0])[-1:]
-        image = open_image(files.items[row], settings, tones=task.form.tones) if sure else None
+        image = (
+            open_image(files.items[row], settings, tones=task.model.form.tones) if sure else None
+        )
         for box in sure or [None]:
             if image is None:
                 crop: Any = Absent(

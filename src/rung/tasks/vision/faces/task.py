@@ -32,6 +32,7 @@ from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.vision import checks, exports, reading
 from rung.tasks.vision.backbone import (
     RESNET,
@@ -298,3 +299,6 @@ class FacesTask(OnImages[Schema]):
 
 def _chunks(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, len(rows) // _BATCH + 1)
+
+
+TASK = legacy_task(FacesTask, "detector")

@@ -48,9 +48,7 @@ class Points(StructuredTarget):
     unit: tuple[int, int] | None = None
     classes: tuple[str, ...] = ()
 
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return (".json",)
+    suffixes = (".json",)
 
     def span(self, true: Any) -> float:
         """The length by which one image's errors are normalised.

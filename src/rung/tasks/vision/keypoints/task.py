@@ -20,6 +20,7 @@ from rung.metrics import Decision
 from rung.nets.vision.landmarks import KeypointOutputs, Landmarks
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.vision import checks, exports, reading, showing
 from rung.tasks.vision.backbone import (
     RESNET,
@@ -245,3 +246,6 @@ class KeypointsTask(OnImages[Schema]):
         hint = "A white line runs from each of the model's points to its label."
         hint = "The thin white box is the label." if self.answers.classes else hint
         return showing.task_figures(self, self.answers, examples, rows, predictions, hint)
+
+
+TASK = legacy_task(KeypointsTask)

@@ -38,9 +38,7 @@ class Masks(StructuredTarget):
     classes: tuple[str, ...]
     legend: Legend
 
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        return ("", ".json")
+    suffixes = ("", ".json")
 
     def value(self, classes: np.ndarray) -> dict[str, Any]:
         """A truth or a prediction, from an array with each pixel's class."""

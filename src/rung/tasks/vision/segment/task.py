@@ -33,6 +33,7 @@ from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.unet import UNet
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
+from rung.tasks.legacy import legacy_task
 from rung.tasks.vision import checks, drawing, exports, reading, showing
 from rung.tasks.vision.augmenting import boxes_of_mask
 from rung.tasks.vision.backbone import FrameConfig, choose_scene_backbone, frame_of, model_of
@@ -236,3 +237,6 @@ class SegmentTask(OnImages[Schema]):
         colours = zip(self.answers.classes, self.answers.colours(), strict=True)
         keys = tuple((name, colour) for name, colour in colours if colour)
         return showing.task_figures(self, self.answers, examples, rows, predictions, hint, keys)
+
+
+TASK = legacy_task(SegmentTask)

@@ -1,0 +1,96 @@
+"""An input that may go through a frozen, pretrained backbone: images, text or sound.
+
+The backbone is part of the preprocessing, so all heads share it and a run stores it once.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rung.core import progress
+from rung.inputs.feature_cache import cached_features
+from rung.nets.transfer import Backbone
+from rung.task import BatchedInput, Examples
+from rung.training.devices import autocast, compute_type, inference_on, resolve_device
+
+X = TypeVar("X")
+
+_FEATURES = "features"
+
+
+@dataclass(frozen=True, eq=False)
+class PretrainedInput(BatchedInput[X]):
+    """An input with any ``backbone``, which takes the tensors of ``collate``.
+
+    Heads that learned from ``float32_features`` get such on every machine. ``spent`` is the
+    seconds that the training examples' features took out of a budget.
+    """
+
+    backbone: Backbone | None = field(default=None, kw_only=True)
+    float32_features: bool = field(default=True, kw_only=True)
+    spent: float = field(default=0.0, kw_only=True)
+
+    @abstractmethod
+    def cache_key(self, data: X) -> tuple[Sequence[np.ndarray], object]:
+        """What the features depend on beside the weights: arrays, and something with a ``repr``."""
+
+    def feature_batches(
+        self, data: X, rows: np.ndarray, device: str
+    ) -> Iterator[tuple[np.ndarray, tuple[Tensor, ...]]]:
+        """As ``inference_batches``, for the backbone. A batch may be filled up with more rows."""
+        return self.inference_batches(data, rows, device)
+
+    def fit_features(self, examples: Examples[X], train: np.ndarray) -> Self:
+        """Compute the features of all ``examples``, and standardise them on the rows ``train``."""
+        if self.backbone is None:
+            return self
+        began, device, data = perf_counter(), resolve_device(self.settings.device), examples.inputs
+        arrays, how = self.cache_key(data)
+        features = cached_features(
+            lambda: self._compute(data, np.arange(len(examples.ids)), device),
+            self.backbone,
+            arrays,
+            (how, self._precision(device), device),
+        )
+        examples.cache[_FEATURES] = self.backbone.standardise(features, train)
+        return replace(self, spent=perf_counter() - began)
+
+    def features(self, examples: Examples[X], rows: np.ndarray, device: str) -> np.ndarray:
+        """The backbone's features of ``rows``, as ``[rows, width]``.
+
+        Those of all examples are computed once. A few are encoded on their own, and so cost what
+        they would in service.
+        """
+        if _FEATURES not in examples.cache:
+            if len(rows) < len(examples.ids):
+                return self._compute(examples.inputs, rows, device)
+            every = np.arange(len(examples.ids))
+            examples.cache[_FEATURES] = self._compute(examples.inputs, every, device)
+        return examples.cache[_FEATURES][rows]
+
+    def _precision(self, device: str) -> str:
+        assert self.backbone is not None
+        exact = self.float32_features or in_float32(self.backbone, self.settings.precision, device)
+        return "float32" if exact else self.settings.precision
+
+    def _compute(self, data: X, rows: np.ndarray, device: str) -> np.ndarray:
+        backbone = self.backbone
+        assert backbone is not None
+        features, done = np.empty((len(rows), backbone.width), np.float32), 0
+        with inference_on(backbone, device), autocast(backbone, self._precision(device), device):
+            for places, inputs in self.feature_batches(data, rows, device):
+                features[places] = backbone(*inputs)[: len(places)].float().numpy(force=True)
+                progress.advance("Computing features", done := done + len(places), len(rows))
+        return features
+
+
+def in_float32(backbone: Backbone, precision: str, device: str) -> bool:
+    """Whether features are computed in float32. A GPU does so unless asked for mixed precision."""
+    on_gpu = precision == "auto" and device.startswith("cuda")
+    return on_gpu or compute_type(backbone, precision, device) == torch.float32

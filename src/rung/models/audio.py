@@ -1,0 +1,77 @@
+"""The model of whole clips: a CNN on log mel spectrograms."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.data.splits import Split
+from rung.inputs.sound.augmenting import safe_values
+from rung.inputs.sound.clips import stack_spectrograms
+from rung.inputs.sound.input import FRAMES_AT_ONCE, ClipInput
+from rung.models import budgets, planning
+from rung.models.planner import Planner, Shape
+from rung.models.supervised import Supervised
+from rung.nets.sound.networks import ClipNet
+from rung.settings import Recipe
+from rung.task import Examples, Plan
+from rung.training.devices import inference_on
+from rung.training.jobs import TrainContext
+
+MODELS = ("cnn",)
+_SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
+
+
+class AudioCnn(Supervised[ClipInput]):
+    """Convolutions over bands and time, trained from scratch on crops of the clips."""
+
+    min_dev_rows = 64
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
+    ) -> Plan:
+        planner = Planner(self, examples, split, seconds, train_context)
+        rows, heads = planner.rows, self.target.heads
+        usual = safe_values(self.input.usual(), examples.inputs, heads, examples.truth, split.train)
+
+        def values(shape: Shape, epochs: float) -> dict[str, Any]:
+            return usual | {
+                "model": MODELS[0],
+                "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
+                "batch_size": budgets.batch_size(rows // 2, 64),
+                "learning_rate": 0.005,
+                "dropout": 0.1,
+                "label_smoothing": 0.1 * any(head.width > 2 for head in heads),
+                "time_shift": 0.1,
+            }
+
+        sizes = planning.SizeSchedule(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
+        return planner.plan(planning.sequence_schedule(sizes, self.settings))
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return ClipNet(self.input.mel.mels, self.target.outputs, recipe, self.input.loudness)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        clips = examples.inputs
+        for network in networks:
+            with inference_on(network, device):
+                predictions = [
+                    self._predict_clip(network, clips.levels(row), device) for row in rows
+                ]
+            yield np.vstack([self.target.decode(torch.empty(0, self.target.outputs)), *predictions])
+
+    def _predict_clip(self, network: nn.Module, levels: Tensor, device: str) -> np.ndarray:
+        """Predict for a clip in one piece, or else minute by minute.
+
+        Predictions are averaged over the pieces as over an ensemble, so the order of the two means
+        does not matter.
+        """
+        frames = max(levels.shape[1], self.input.window)
+        levels = stack_spectrograms([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
+        pieces = levels.tensor_split(math.ceil(frames / FRAMES_AT_ONCE), dim=2)
+        return self.target.decode(torch.cat([network(piece) for piece in pieces])).mean(0)

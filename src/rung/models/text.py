@@ -1,0 +1,189 @@
+"""The models of whole texts: a bag of n-grams, a sequence model, or heads on a backbone."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rung.core.errors import RungError
+from rung.core.records import Head
+from rung.data.splits import Split
+from rung.data.text.ngrams import presence
+from rung.data.text.sequences import Tokenised
+from rung.inputs.text.tokenisers import MAX_OUTPUTS_FOR_VOTES, HubConfig, TokenConfig
+from rung.inputs.text.whole import TextInput
+from rung.models import budgets, planning
+from rung.models.planner import Planner
+from rung.models.supervised import Supervised
+from rung.models.transfer import Transfer, TransferDefaults
+from rung.nets.text.classifiers import Bag, Classifier
+from rung.settings import Recipe, Settings
+from rung.settings.text import BAG, ON_TOKENS
+from rung.task import (
+    Examples,
+    Plan,
+    ProbeBudget,
+)
+from rung.training.jobs import Job, TrainContext
+
+TUNING_STEPS, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS = 500, 2, 6
+_BAG_STEPS = 120
+_STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
+_OVERHEAD = 2
+"""Counting a network's n-grams and scoring it take about as long as so many epochs."""
+
+
+class BagOfNgrams(Supervised[TextInput]):
+    """A linear model of a text's n-grams. It is convex, so only the L2 penalty is searched."""
+
+    @classmethod
+    def suits(cls, input: TextInput) -> bool:
+        return input.ngrams is not None
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
+    ) -> Plan:
+        planner = Planner(self, examples, split, seconds, train_context)
+        settings, rows, outputs = self.settings, planner.rows, self.target.outputs
+        batch = budgets.batch_size(rows, 256 if rows < 50_000 else 1024)
+        values: dict[str, Any] = {
+            "model": BAG,
+            "hidden": (),
+            "batch_size": batch,
+            "weight_decay": 0.0,
+        }
+        values |= {
+            "learning_rate": 0.15,
+            "epochs": int(np.clip(math.ceil(_BAG_STEPS * batch / rows), 4, 30)),
+        }
+        votes = outputs <= MAX_OUTPUTS_FOR_VOTES and not (
+            settings.embedding or settings.fixed().get("hidden")
+        )
+        if not votes:
+            values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
+        fixed, folds, ensemble = settings.fixed(), len(split.folds) or 1, settings.ensemble or 1
+        penalties = ({"l2": budgets.two_digits(strength / (3 * rows))} for strength in _STRENGTHS)
+        recipes = [
+            *dict.fromkeys(budgets.recipe_of(values | penalty, fixed) for penalty in penalties)
+        ]
+        screening, trials, counts = min(folds, 2), settings.trials or _TRIALS, dict[str, Any]()
+        if seconds is not None:
+            paid, per_trial = planner.timed_epochs(recipes[0], 1), recipes[0].epochs + _OVERHEAD
+            later = ensemble * (folds * (1 + settings.refit) - screening)
+            if not settings.trials:
+                trials = int(np.clip((paid / per_trial - later) / screening, 1, len(recipes)))
+                counts["trials"] = trials
+            epochs = paid / (min(trials, len(recipes)) * screening + later) - _OVERHEAD
+            if epochs < recipes[0].epochs and "epochs" not in fixed:
+                counts["epochs"] = budgets.round_epochs(max(epochs, 1))
+                recipes = [recipe.changed(epochs=counts["epochs"]) for recipe in recipes]
+        candidates = tuple(recipes[:trials])
+        return Plan(
+            candidates,
+            (1.0,) * len(candidates),
+            ensemble=ensemble,
+            screening=screening,
+            allowance=ensemble * folds,
+            counts=counts,
+            probing=ProbeBudget(spare=2, larger=_less_penalty, regularise=_more_penalty),
+        )
+
+    def network(self, recipe: Recipe) -> Bag:
+        if recipe.model != BAG:
+            raise RungError(f"The model {recipe.model} cannot read this run's bags of n-grams.")
+        return Bag(len(self.input.bag), self.target.outputs, recipe)
+
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
+        network, labels, rows = self.network(job.recipe), examples.labels, job.rows
+        bags, heads = examples.inputs.tokens.taken(rows), self.target.heads
+        scale_by_counts(network, bags, labels.targets[rows], labels.weights[rows], heads)
+        return network
+
+
+class SequenceClassifier(Supervised[TextInput]):
+    """A CNN, a recurrent net or a Transformer on tokens, trained from scratch."""
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
+    ) -> Plan:
+        planner = Planner(self, examples, split, seconds, train_context)
+        model, rows, stored = self.settings.model, planner.rows, self.input.embeddings
+        values = {
+            "model": model,
+            "embedding": 64,
+            "batch_size": budgets.batch_size(rows, 64),
+            "learning_rate": 0.004 if model in ("rnn", "transformer") else 0.015,
+            "weight_decay": 0.3,
+            "dropout": 0.1 if model == "transformer" else 0.4,
+            "token_dropout": 0.2,
+        } | (stored.values if stored else {})
+        shapes = ((64, 64), (128, 128)) if model == "transformer" else ((64,), (128,))
+        sizes = planning.SizeSchedule(shapes, lambda *_: values, rows, 4, 4, 100 * rows)
+        return planner.plan(planning.sequence_schedule(sizes, self.settings))
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        form = self.input.form
+        if recipe.model not in ON_TOKENS or not isinstance(form, TokenConfig):
+            raise RungError(f"The model {recipe.model} reads texts in another way than this run's.")
+        return Classifier(len(form.vocabulary), self.target.outputs, recipe, form.longest + 1)
+
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
+        network, stored = self.network(job.recipe), self.input.embeddings
+        return stored.load_into(network) if stored else network
+
+
+class TextTransfer(Transfer[TextInput]):
+    """Heads on a pretrained text encoder, which is then fine-tuned."""
+
+    def defaults(self, planner: Planner) -> TransferDefaults:
+        assert isinstance(self.input.form, HubConfig)
+        batch = budgets.batch_size(planner.rows, 32)
+        paid = round(TUNING_STEPS * batch / planner.rows)
+        epochs = float(np.clip(paid, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS))
+        return TransferDefaults(
+            {"model": self.input.form.published.name},
+            lambda epochs: {"learning_rate": 6e-5, "batch_size": batch},
+            tunes(self.settings),
+            lambda operations: epochs,
+            2 * epochs,
+        )
+
+
+def tunes(settings: Settings) -> bool:
+    """Whether the settings allow fine-tuning."""
+    return not settings.frozen and settings.finetune_epochs != 0
+
+
+def _less_penalty(recipe: Recipe) -> dict[str, Any]:
+    changes = ProbeBudget().larger(recipe)
+    return (
+        changes
+        if isinstance(recipe.l2, tuple)
+        else changes | {"l2": budgets.two_digits(recipe.l2 / 4)}
+    )
+
+
+def _more_penalty(recipe: Recipe) -> dict[str, Any]:
+    if isinstance(recipe.l2, tuple) or not recipe.l2:
+        return ProbeBudget().regularise(recipe)
+    return {"l2": budgets.two_digits(3 * recipe.l2)}
+
+
+def scale_by_counts(
+    network: Bag, bags: Tokenised, targets: np.ndarray, weights: np.ndarray, heads: Sequence[Head]
+) -> None:
+    """Give the bag its log-count ratios. A number counts as a class above or below its mean."""
+    if not network.votes:
+        return
+    counts, ratios = presence(bags, len(network.scale)).T, []
+    for head, values, weight in zip(heads, targets.T, weights.T, strict=True):
+        inside = values[:, None] == np.arange(head.width) if head.width > 1 else values[:, None] > 0
+        known = (weight > 0)[:, None]
+        with_it, without = (
+            1 + counts @ (side & known).astype(np.float32) for side in (inside, ~inside)
+        )
+        ratios.append(np.log(with_it / with_it.sum(0)) - np.log(without / without.sum(0)))
+    network.scale.copy_(torch.from_numpy(np.hstack(ratios)))
