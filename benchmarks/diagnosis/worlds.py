@@ -19,7 +19,7 @@ from rung.metrics.pairs import pair_metrics
 from rung.metrics.sequences import likelihood_metrics
 from rung.metrics.translation import translation_metrics
 from rung.metrics.triggers import trigger_metrics
-from rung.tasks.text.tag.answers import Tags
+from rung.targets.tags import Tags
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.keypoints.answers import Points
 

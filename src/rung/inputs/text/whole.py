@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from rung.core.graphs import GraphInput, Processing
-from rung.core.records import Finding, Role, Shown
+from rung.core.records import Finding, Role
 from rung.data.input_spec import InputSpec
 from rung.data.table import Table
 from rung.data.text.ngrams import Ngrams
@@ -21,7 +20,6 @@ from rung.inputs.pretrained import PretrainedInput
 from rung.inputs.text import views
 from rung.inputs.text.labelled_texts import Layout, read_labelled
 from rung.inputs.text.pretrained_weights import (
-    PretrainedEmbeddings,
     encoder_name,
     load_embeddings,
     load_text_encoder,
@@ -34,6 +32,7 @@ from rung.inputs.text.tokenisers import (
     TokenConfig,
     export_input,
 )
+from rung.inputs.text.tokens import TokenInput
 from rung.nets.hub import storable_state
 from rung.nets.text.hub import HubText, MeanPooledEncoder
 from rung.settings import Recipe, Settings
@@ -76,16 +75,17 @@ class _Config:
 
 
 @dataclass(frozen=True, eq=False)
-class TextInput(PretrainedInput[EncodedTexts]):
+class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
     """Texts from the columns of ``layout``, tokenised as ``form`` says.
 
-    A bag has ``ngrams``. Stored word vectors, ``embeddings``, are known only while training.
+    A bag has ``ngrams``.
     """
+
+    even_batches: ClassVar[bool] = False
 
     layout: Layout
     form: Form
     ngrams: Ngrams | None = None
-    embeddings: PretrainedEmbeddings | None = None
 
     @classmethod
     def fit(
@@ -108,7 +108,7 @@ class TextInput(PretrainedInput[EncodedTexts]):
         else:
             form = TokenConfig.fitted(texts, settings)
             vocabulary, stored = load_embeddings(form.vocabulary, settings, widen=True)
-            fitted = cls(settings, layout, replace(form, vocabulary=vocabulary), None, stored)
+            fitted = cls(settings, layout, replace(form, vocabulary=vocabulary), embeddings=stored)
         encoded, notes = fitted._encode(raw.content.texts)
         notes += fitted.embeddings.notes if fitted.embeddings else ()
         examples = examples.with_inputs(encoded, *notes)
@@ -217,12 +217,3 @@ class TextInput(PretrainedInput[EncodedTexts]):
     def export(self) -> tuple[Sequence[GraphInput], Processing]:
         tokens, steps = export_input(self.form, self.ngrams, self.layout.place.columns)
         return [tokens], steps
-
-    def metadata(self, examples: Examples[EncodedTexts], rows: np.ndarray) -> pd.DataFrame:
-        return views.properties(list(examples.inputs.texts[rows]))
-
-    def embed(self, examples: Examples[EncodedTexts], rows: np.ndarray) -> np.ndarray:
-        return views.text_embeddings(list(examples.inputs.texts[rows]))
-
-    def preview(self, examples: Examples[EncodedTexts], rows: np.ndarray) -> list[Shown]:
-        return views.text_previews(list(examples.inputs.texts[rows]))

@@ -8,6 +8,7 @@ from rung.core.errors import RungError
 from rung.inputs.text import views
 from rung.inputs.text.labelled_texts import read_training, unread_column_notes
 from rung.inputs.text.pretrained_weights import encoder_name
+from rung.inputs.text.tokens import check_tokens
 from rung.inputs.text.whole import TextInput, Texts
 from rung.models import dense
 from rung.models.supervised import Supervised
@@ -18,7 +19,6 @@ from rung.targets.labels import Targets, raw_examples
 from rung.task import Examples, Extras, Raw, Sources, Task
 from rung.task import settings_checks as groups
 from rung.tasks.text import text_baselines
-from rung.tasks.text.base import check_tokens
 
 _MAX_TEXTS_FOR_FOLDS = 20_000
 

@@ -3,24 +3,54 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, Self
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
+from pydantic import Field
 
+from rung.core.graphs import BATCH, Axis, GraphInput, Processing, random_tokens
+from rung.core.records import Role
 from rung.core.values import object_array
+from rung.data.reading.streams import format_suffix
+from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
+from rung.data.text.files import as_path
 from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
-from rung.nets.text.hub import PretrainedConfig
+from rung.inputs.text import exports
+from rung.inputs.text.pretrained_weights import encoder_name, load_embeddings, load_text_encoder
+from rung.inputs.text.reading import Place, new_texts
+from rung.inputs.text.tokens import TokenInput
+from rung.nets.hub import storable_state
+from rung.nets.text.encoders import ENCODERS
+from rung.nets.text.hub import HubText, PretrainedConfig
+from rung.nets.text.tagger import SHAPES
 from rung.settings import Settings
-from rung.tasks.text.tag.sentences import SplitText
+from rung.targets.tags import Tags
+from rung.task import Examples, Raw, State
+from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged
 
 MAX_WORDS, MAX_VOCABULARY = 256, 50_000
 EDGE = 7
 """The characters that are read at each end of a long word."""
 MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
+_MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated", ".ner")
+_SPELLING = (
+    "`shapes` is a sum for each word: 1 if it starts with a capital, 2 if all its letters are "
+    "capitals, 4 if a later one is, 8 if it has a digit, and 16 if it has anything but letters and "
+    "digits.",
+    f"`characters` spells each word in NFC, a long one by its first {EDGE} and last {EDGE} "
+    "characters alone. It holds 2, then each one's place in `characters.json` or else 1, then 3.",
+)
+_FIRSTS = (
+    f"Encode each word on its own, with a space in front, and keep up to {MAX_PIECES_IN_A_WORD} "
+    "tokens. `tokens` is all of those in a row, framed, and `firsts` is the place in it of each "
+    "word's first token."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +68,12 @@ class Lexicon:
 
 @dataclass(frozen=True, eq=False)
 class EncodedSentences:
-    """Sentences, encoded for a tagger.
-
-    ``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up.
-    """
+    """Sentences, encoded for a tagger. ``starts`` cuts all their words into sentences."""
 
     cuts: list[SplitText]
     starts: np.ndarray
     lexicon: Lexicon
     pieces: Pieces
-    tags: np.ndarray
 
     @cached_property
     def texts(self) -> np.ndarray:
@@ -110,6 +136,21 @@ class Spelling:
         words, shapes = (np.where(inside, x[codes], PAD) for x in (lexicon.numbers, lexicon.shapes))
         return words, shapes, letters * inside[..., None]
 
+    def export(self) -> tuple[tuple[GraphInput, ...], Processing]:
+        words = exports.token_input("words", len(self.words), self.longest)
+        letters = (*words.shape, Axis("letters", 5))
+        inputs = (
+            words,
+            GraphInput("shapes", words.shape, partial(torch.randint, SHAPES)),
+            GraphInput("characters", letters, random_tokens(len(self.characters))),
+        )
+        steps = exports.framing_step(
+            "`words` has each word's place in `words.json`, or else 1. Look it up in Unicode's NFC"
+            + (", in lower case." if self.words.lowercase else ".")
+        )
+        steps += Processing(_SPELLING) + exports.vocabulary_files(self.words, "words")
+        return inputs, steps + exports.vocabulary_files(self.characters, "characters")
+
 
 @dataclass(frozen=True)
 class Subwords:
@@ -147,3 +188,123 @@ class Subwords:
         places, _ = span_indices(bounds[:-1], bounds[1:])
         firsts = words.starts[places] - words.starts[bounds[:-1], None] + (first is not None)
         return ids.padded(np.arange(len(starts))), firsts
+
+    def export(self) -> tuple[tuple[GraphInput, ...], Processing]:
+        least = min(3, self.longest)
+        inputs = (
+            exports.hub_input(self.published, self.longest, least),
+            GraphInput("firsts", (BATCH, Axis("words", 5)), partial(torch.randint, least)),
+        )
+        return inputs, exports.hub_tokenising_steps(self.published) + exports.framing_step(_FIRSTS)
+
+
+@dataclass(frozen=True, eq=False)
+class TaggedSentences:
+    """The sentences of all sources, and the columns in which the training file had them."""
+
+    sentences: list[Sentence]
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class SentenceConfig:
+    """What a run stores of the input.
+
+    ``marked`` is for ``SplitText.raw``, and ``typical`` is the words in a sentence.
+    """
+
+    columns: Columns
+    reader: Annotated[Spelling | Subwords, Field(discriminator="kind")]
+    marked: tuple[str, ...]
+    typical: int
+
+
+@dataclass(frozen=True, eq=False)
+class SentenceInput(TokenInput[EncodedSentences]):
+    """Sentences of words. A unit is a sentence, or a piece of a very long one.
+
+    ``encoder`` has any pretrained weights, and is known only while training.
+    """
+
+    config: SentenceConfig
+    encoder: HubText | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        raw: Raw[TaggedSentences],
+        examples: Examples,
+        train: np.ndarray,
+        target: Tags,
+        settings: Settings,
+    ) -> tuple[Self, Examples[EncodedSentences]]:
+        words = [word for row in train for word in raw.content.sentences[row].words]
+        reader: Spelling | Subwords
+        stored = encoder = None
+        if name := encoder_name(settings, ENCODERS):
+            published, encoder = load_text_encoder(name, settings, raw.prior, "reader")
+            reader = Subwords(published, min(settings.max_tokens or MAX_WORDS, published.longest))
+        else:
+            reader = Spelling.fitted(words, settings)
+            vocabulary, stored = load_embeddings(reader.words, settings, widen=True)
+            reader = replace(reader, words=vocabulary)
+        marked = Counter(word.lower() for word in words if word[1:] and not word.isalnum())
+        typical = max(round(len(words) / len(train)), 1)
+        config = SentenceConfig(raw.content.columns, reader, most_common(marked, 2_000, 2), typical)
+        fitted = cls(settings, config, encoder, embeddings=stored)
+        encoded = fitted.encode([SplitText.joined(row.words) for row in raw.content.sentences])
+        return fitted, examples.with_inputs(encoded, *(stored.notes if stored else ()))
+
+    def encode(self, cuts: list[SplitText]) -> EncodedSentences:
+        starts = np.cumsum([0, *(len(cut.offsets) for cut in cuts)])
+        words = [word for cut in cuts for word in cut.words]
+        return EncodedSentences(cuts, starts, *self.config.reader.encode(words, starts))
+
+    def read(
+        self, source: Any, target: Tags, labelled: bool, keep: Sequence[str]
+    ) -> tuple[Examples[EncodedSentences], list[Sentence] | None]:
+        settings, columns, path = self.settings, self.config.columns, as_path(source)
+        if labelled:
+            sentences, _ = read_tagged(source, settings, columns)
+            encoded = self.encode([SplitText.joined(sentence.words) for sentence in sentences])
+            ids, groups = np.arange(len(sentences)), documents([sentences])
+            return Examples(encoded, ids, groups=groups), sentences
+        listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
+        if path is not None and is_tagged_file(path, settings.changed(target=())):
+            sentences = read_sentences(path, settings, None, columns)[0]
+            known = [tag in target.tags for sentence in sentences for tag in sentence.tags or ()]
+            if format_suffix(path) in SUFFIXES or 2 * sum(known) > len(known):
+                listed = [sentence.words for sentence in sentences]
+        if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
+            cuts = [SplitText.joined([*map(str, words)]) for words in listed]
+            loaded = new_texts([cut.text for cut in cuts], Place(), settings, keep)
+        else:
+            loaded = new_texts(source, Place(), settings, keep, verbatim=True)
+            marked = set(self.config.marked)
+            cuts = [SplitText.raw(text, marked) for text in loaded.texts]
+        return Examples(self.encode(cuts), loaded.ids, kept=loaded.kept, notes=loaded.notes), None
+
+    def state(self) -> State:
+        initial = storable_state(self.encoder) if self.encoder else {}
+        return replace(State.of(self.config), initial=initial)
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings) -> Self:
+        return cls(settings, state.config(SentenceConfig))
+
+    def roles(self) -> tuple[Role, ...]:
+        column = f"with the tags of column {self.config.columns.tag}"
+        return (Role("sentences", "text", f"{column}, {self.config.reader.describe()}"),)
+
+    def units(self, data: EncodedSentences, rows: np.ndarray) -> np.ndarray:
+        return data.pieces.belonging(rows)
+
+
+def is_tagged_file(path: Path | None, settings: Settings) -> bool:
+    """Whether a file has a word and its tags on each line (CoNLL), by its suffix or its start."""
+    if path is None or not path.is_file() or path.suffix.lower() == ".zip":
+        return False
+    if (suffix := format_suffix(path)) in SUFFIXES:
+        return True
+    unnamed = all(map(str.isdecimal, settings.target))
+    return unnamed and suffix in _MAY_BE_TAGGED and looks_tagged(path, settings)
