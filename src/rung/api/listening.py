@@ -13,8 +13,8 @@ from rung.core.errors import RungError
 from rung.data.sound.decoding import Resampler
 from rung.data.sound.medium import to_mono
 from rung.run import folder
+from rung.tasks.sound.trigger.model import TriggerModel
 from rung.tasks.sound.trigger.stream import Stream
-from rung.tasks.sound.trigger.task import TriggerTask
 from rung.workflows.predict.inference import Predictor
 
 
@@ -65,8 +65,9 @@ def listen(run: Run | str | Path, rate: int, *, device: str = "cpu") -> Listener
     if not isinstance(rate, Integral) or rate < 1000:
         raise RungError(f"The rate is the samples in a second, such as 16000, so not {rate!r}.")
     predictor = Predictor.of(folder.read(as_run(run).path), None, {"device": device})
-    if not isinstance(task := predictor.task.model, TriggerTask):
-        raise RungError(f"{predictor.stored.path} is a run of {task.name}, and not of trigger.")
+    if not isinstance(model := predictor.task.model, TriggerModel):
+        path, name = predictor.stored.path, predictor.task.name
+        raise RungError(f"{path} is a run of {name}, and not of trigger.")
     network = predictor.model[0].network.eval().to(predictor.device)
-    threshold = task.target.decided(predictor.stored.manifest.decision).threshold
-    return Listener(Stream(network, task.schema.mel, predictor.device), rate, threshold)
+    threshold = model.target.decided(predictor.stored.manifest.decision).threshold
+    return Listener(Stream(network, model.input.mel, predictor.device), rate, threshold)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ class Clips:
 
     ``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None.
 
-    ``stores`` has them on each GPU that has trained on them.
+    ``stores`` has them on each GPU that has trained on them. Any not ``trainable`` are only scored.
     """
 
     samples: Sequence[np.ndarray]
@@ -38,6 +39,12 @@ class Clips:
     columns: pd.DataFrame
     kept: dict[int, Tensor] | None = field(default_factory=dict, repr=False)
     stores: dict[str, ClipStore] = field(default_factory=dict, repr=False)
+    trainable: np.ndarray | None = None
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """Each clip's length in frames."""
+        return np.array([self.mel.frames(len(samples)) for samples in self.samples])
 
     def levels(self, row: int) -> Tensor:
         """One clip's log mel spectrogram."""

@@ -1,4 +1,4 @@
-"""From the user's sources to decoded clips, and the settings that sound has no use for."""
+"""From the user's sources to decoded clips."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,21 +15,14 @@ from rung.data.sound.statistics import SoundSurvey, mels_at
 from rung.inputs import file_dataset
 from rung.inputs.sound.clips import Clips
 from rung.settings import Settings
-from rung.task import PriorRun, Sources, settings_checks
+from rung.task import PriorRun, Sources
 
 TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
-NEEDS_CLASSES = ("class_weight", "mixup", "input_noise", "weight_noise", "adversarial", "weight")
 _INAUDIBLE = 1e-4
 
 
-def check_settings(
-    settings: Settings, what: str, models: Sequence[str], allowed: Sequence[str]
-) -> None:
-    """Refuse the settings and models that a task on sound lacks. ``allowed`` are its own."""
-    settings_checks.refuse_others(
-        settings, f"sound for {what}", (*settings_checks.SOUND, "channels", *allowed)
-    )
-    settings_checks.refuse(settings, ("work",), what)
+def check_network(settings: Settings, models: Sequence[str]) -> None:
+    """Refuse a network from scratch that is none of ``models``, or that has no convolution."""
     if settings.model is not None and settings.model not in models:
         raise unknown("model", settings.model, models)
     if not settings.channels:

@@ -9,7 +9,7 @@ from rung.data.media.listing import Listing
 from rung.data.sound.medium import SOUND
 from rung.inputs import file_dataset
 from rung.inputs.sound.input import ClipInput
-from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_settings
+from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_network
 from rung.models.audio import MODELS, AudioCnn
 from rung.settings import Settings
 from rung.targets.labels import Targets, raw_examples
@@ -27,7 +27,7 @@ def read_clips(
 ) -> Raw[AudioDataset]:
     """Read the clips. ``listed`` is the result of ``list_clips``, if that has been run."""
     main, names = listed or list_clips(sources.data, settings)
-    check_settings(settings, "classes or numbers", MODELS, ())
+    check_network(settings, MODELS)
     typed = file_dataset.typed_like(main.table, names, settings)
     later = (file_dataset.list_labelled(SOUND, s, names, typed) for _, s in sources.parts()[1:])
     dataset = AudioDataset.of(sources, [main, *later], settings, speech=False)

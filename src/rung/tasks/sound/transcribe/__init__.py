@@ -1,1 +1,1 @@
-"""Speech to text, by connectionist temporal classification."""
+"""Speech to text."""

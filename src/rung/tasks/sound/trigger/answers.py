@@ -9,8 +9,10 @@ import pandas as pd
 
 from rung.core.records import Role
 from rung.metrics import Decision, Metric, triggers
+from rung.settings import Settings
 from rung.targets.structured import StructuredTarget
-from rung.tasks.sound.trigger.sources import is_word
+from rung.task import Examples, Raw
+from rung.tasks.sound.trigger.sources import Scenes, is_word
 
 _THRESHOLDS = (1 / (1 + np.exp(-np.arange(-16, 37) / 4))).round(5)
 _MAX_NAMED = 8
@@ -22,6 +24,13 @@ class Alarms(StructuredTarget):
 
     word: str
     threshold: float = 0.5
+
+    @classmethod
+    def fit(cls, raw: Raw[Scenes], train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        return cls(raw.content.word), raw.content.examples
+
+    def encode(self, examples: Examples, annotations: None, settings: Settings) -> Examples:
+        return examples
 
     def decided(self, decision: Decision) -> Self:
         return replace(self, threshold=decision.rule(0).threshold)

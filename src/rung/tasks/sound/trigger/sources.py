@@ -16,6 +16,7 @@ from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.inputs import file_dataset
 from rung.settings import Settings
+from rung.task import Examples
 from rung.tasks.sound.trigger.scenes import HELD_OUT_SNR, Scene, Word, room, trim_silence
 
 TRIGGER, OTHER, BACKGROUND, RECORDING = range(4)
@@ -130,6 +131,20 @@ class TriggerExample:
     sound: Scene | np.ndarray
     truth: dict[str, Any]
     group: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Scenes:
+    """All scenes of ``length`` samples, with training's ``backgrounds``.
+
+    The trigger's clips have the label ``word`` in ``column``.
+    """
+
+    examples: Examples
+    backgrounds: tuple[np.ndarray, ...]
+    column: str
+    word: str
+    length: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,25 +1,29 @@
-"""Reading trigger-word data. Source clips are split first, so that no two splits share one."""
+"""The input of a trigger: scenes. Source clips are split first, so that no two splits share one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import pandas as pd
 
 from rung.core.errors import RungError, listing
-from rung.core.records import Finding
+from rung.core.records import Finding, Shown
 from rung.core.values import object_array
 from rung.data.sound.augment import power
+from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split, make_split, merge_groups
+from rung.inputs import file_dataset
 from rung.inputs.sound.clips import Clips
-from rung.inputs.sound.noise import Noise
+from rung.inputs.sound.input import SoundInput
+from rung.inputs.sound.noise import Noise, overuse
 from rung.inputs.sound.reading import AudioDataset
 from rung.settings import Settings
 from rung.targets import labelled
-from rung.task import Examples, Raw
+from rung.task import Examples, Raw, Sources, State
 from rung.tasks.sound.trigger import sources
+from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.sound.trigger.scenes import Scene
 from rung.tasks.sound.trigger.sources import (
     BACKGROUND,
@@ -30,7 +34,7 @@ from rung.tasks.sound.trigger.sources import (
     TriggerExample,
 )
 
-CLIP_SECONDS, MIN_CLIP_SECONDS, _MIN_TRIGGERS = 10.0, 4.0, 5
+CLIP_SECONDS, _MIN_TRIGGERS = 10.0, 5
 _PARTS = ("train", "train-dev", "dev", "test")
 LAYOUT = (
     "A trigger takes three folders of clips: positive with the word, negative with other words, "
@@ -141,7 +145,7 @@ def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings
     codes = np.repeat([given[rows[0]] if len(rows) else 0 for rows in parts.values()], sizes)
     method = f"{sum(map(len, parts.values())):,} clips, {method}, then laid into scenes"
     return Raw(
-        (examples, (*backgrounds["train"], *noise.clips)),
+        sources.Scenes(examples, (*backgrounds["train"], *noise.clips), target, word, stock.length),
         np.ones(len(codes), bool),
         codes,
         groups=examples.groups,
@@ -175,13 +179,64 @@ def _parts(
     return parts, split.method
 
 
-def later_examples(
-    dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
-) -> Examples:
-    """The examples for evaluating a trained run on another source."""
-    stock, notes = source_clips(dataset, target, word, mel, settings)
-    rows, source = np.arange(len(stock.roles)), dataset.whole.table.source
-    backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []
-    if not (scenes := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):
-        raise RungError(f"{source} has no words to score. {LAYOUT}")
-    return replace(examples_of(scenes, mel), notes=(*dataset.notes, *notes))
+@dataclass(frozen=True)
+class _Config:
+    mel: Mel
+    target: str
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class SceneInput(SoundInput):
+    """Scenes of ``length`` samples, from clips labelled in ``column``, and real recordings."""
+
+    column: str
+    length: int
+
+    @classmethod
+    def fit(
+        cls,
+        raw: Raw[sources.Scenes],
+        examples: Examples,
+        train: np.ndarray,
+        target: Alarms,
+        settings: Settings,
+    ) -> tuple[Self, Examples[Clips]]:
+        scenes, mel = raw.content, examples.inputs.mel
+        notes = overuse(scenes.backgrounds, mel.rate, scenes.length / mel.rate * len(train))
+        fitted = cls(settings, mel, scenes.column, scenes.length, noise=scenes.backgrounds)
+        return fitted, replace(examples, notes=tuple(notes))
+
+    def read(
+        self, source: Any, target: Alarms, labelled: bool, keep: Sequence[str]
+    ) -> tuple[Examples[Clips], None]:
+        """Labelled clips are laid into scenes, which come with their truth."""
+        settings = self.settings.changed(sample_rate=self.mel.rate)
+        if not labelled:
+            files = file_dataset.list_unlabelled(SOUND, source, keep, settings)
+            return self.decoded(files, (), keep, labelled), None
+        file_dataset.check_one_set(files := sources.list_later(source, self.column, settings))
+        dataset = AudioDataset.of(Sources(source), [replace(files, part=0 * files.part)], settings)
+        stock, notes = source_clips(dataset, self.column, target.word, self.mel, settings)
+        rows, name = np.arange(len(stock.roles)), files.table.source
+        backgrounds = backgrounds_of(stock, True, name) if len(stock.words(rows)) else []
+        rng = np.random.default_rng(settings.seed)
+        if not (scenes := stock.made("new", rows, backgrounds, rng)):
+            raise RungError(f"{name} has no words to score. {LAYOUT}")
+        return replace(examples_of(scenes, self.mel), notes=(*dataset.notes, *notes)), None
+
+    def state(self) -> State:
+        return State.of(_Config(self.mel, self.column, self.length))
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings) -> Self:
+        config = state.config(_Config)
+        return cls(settings, config.mel, config.target, config.length)
+
+    def metadata(self, examples: Examples[Clips], rows: np.ndarray) -> pd.DataFrame:
+        """A scene's length is rung's own choice, so a recording of another is no shift."""
+        return super().metadata(examples, rows).drop(columns="seconds")
+
+    def preview(self, examples: Examples[Clips], rows: np.ndarray) -> list[Shown]:
+        truth = examples.truth
+        return [examples.inputs.shown(n, () if truth is None else truth[n]["times"]) for n in rows]
