@@ -8,9 +8,9 @@ from gensim.models import KeyedVectors
 import rung
 from rung.core.values import object_array
 from rung.nets.text.embedding import Embedding
+from rung.targets.vectors import VectorTarget
 from rung.task import Sources
 from rung.tasks.vectors import kernels, training
-from rung.tasks.vectors.answers import VectorTarget
 from rung.training.jobs import TrainContext
 from rung.workflows.improve.attempts import Attempt
 from rung.workflows.improve.remedies import Remedies

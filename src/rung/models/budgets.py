@@ -25,7 +25,6 @@ NOMINAL_BUDGET = 120
 ITEM_WORK = 1e6
 """What fetching one item of a Dataset counts as."""
 
-MIN_STEPS = 300
 MAX_EPOCHS_IN_A_BUDGET = 200
 SCORING_SHARE = 0.6
 """The time to score an example in float32, as a share of the time to train on it."""

@@ -35,9 +35,9 @@ class Schedule:
     ``items`` runs of the network, by default one for each example, and fetching one costs
     ``item_work``. Scoring one takes ``scoring_share`` of the time to train on it.
 
-    Without a budget, even a costly network gets ``min_epochs`` and enough steps to learn, though
-    that be more than ``max_epochs``, but never more than ``epoch_limit``. A budget may go on to
-    ``max_timed_epochs``.
+    Without a budget, even a costly network gets ``min_epochs`` and ``min_steps``, though that
+    be more than ``max_epochs``, but never more than ``epoch_limit``. A budget may go on to
+    ``max_timed_epochs``. If it ``scales_up``, a faster machine buys larger batches and more trials.
     """
 
     recipe: Callable[[Shape, float], Recipe]
@@ -51,11 +51,13 @@ class Schedule:
     items: float | None = None
     item_work: float = 0.0
     scoring_share: float = budgets.SCORING_SHARE
+    min_steps: int = 300
     min_epochs: float = 2
     max_epochs: float = 60
     epoch_limit: float = 60
     max_timed_epochs: float | None = budgets.MAX_EPOCHS_IN_A_BUDGET
     whole_epochs: bool = True
+    scales_up: bool = True
     probing: ProbeBudget = field(default_factory=ProbeBudget)
 
 
@@ -108,7 +110,7 @@ class Planner:
 
         shape, paid = self._choose_shape(schedule, recipe, timed)
         steps = max(items / (recipe(shape, 1).batch_size or items), 1)
-        least = max(budgets.MIN_STEPS / steps, schedule.min_epochs)
+        least = max(schedule.min_steps / steps, schedule.min_epochs)
         most = min(max(schedule.max_epochs, least), schedule.epoch_limit)
         counts: dict[str, Any] = {}
         if timed:
@@ -126,7 +128,8 @@ class Planner:
             counts[schedule.size_setting] = getattr(chosen, schedule.size_setting)
         # Only classes and numbers can be averaged, and so gain much from further trials.
         averaged = bool(self.model.target.heads)
-        counts |= budgets.hardware_counts(chosen, items, settings, paid if averaged else 0)
+        if schedule.scales_up:
+            counts |= budgets.hardware_counts(chosen, items, settings, paid if averaged else 0)
         plan = budgets.loop_plan(chosen, settings, self.split, counts)
         ensemble = plan.ensemble if averaged else 1
         return replace(plan, ensemble=ensemble, probing=schedule.probing, items=items / self.rows)

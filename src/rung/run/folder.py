@@ -26,10 +26,11 @@ from rung.metrics import Decision
 from rung.nets.hub import storable_state
 from rung.run import sheets
 from rung.run.lock import in_use
-from rung.run.tensors import by_part, pack_tensors, rebuild_network
+from rung.run.tensors import pack_tensors, rebuild_network
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, FittedTask, Member, State
 from rung.training.jobs import Status
+from rung.training.weights import by_part
 
 FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"

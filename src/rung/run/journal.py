@@ -12,11 +12,11 @@ from safetensors import SafetensorError, safe_open
 from rung.core import files
 from rung.core.records import Epoch, as_json
 from rung.run.folder import BEFORE_THEY_WERE_SETTINGS, CHECKPOINT, FORMAT, START, read_record
-from rung.run.tensors import by_part, pack_tensors, rebuild_network
+from rung.run.tensors import pack_tensors, rebuild_network
 from rung.settings import Recipe
 from rung.task import FittedTask
 from rung.training.jobs import Job, Status, Trainer, TrainResult
-from rung.training.weights import tensors_of
+from rung.training.weights import by_part, tensors_of
 
 _KEY, _CLOSED = "rung.job.1", f".{CHECKPOINT}"
 

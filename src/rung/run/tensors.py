@@ -19,15 +19,6 @@ def pack_tensors(
     return save(storable(parts), header)
 
 
-def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
-    """Split the tensors of such a file into their state dicts again."""
-    parts: dict[str, dict[str, Tensor]] = {}
-    for key, value in flat.items():
-        part, _, name = key.partition("/")
-        parts.setdefault(part, {})[name] = value
-    return parts
-
-
 def rebuild_network(task: FittedTask, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
     """The recipe's network with these weights. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):

@@ -1,14 +1,15 @@
 """The base of targets with structured outputs, such as sequences, boxes and masks."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from rung.core.errors import RungError, unknown
 from rung.metrics import Metric
-from rung.task import Target
+from rung.settings import Settings
+from rung.task import Examples, Raw, State, Target
 
 
 class StructuredTarget(Target):
@@ -40,3 +41,21 @@ class StructuredTarget(Target):
         if coverage is not None:
             raise RungError("--coverage is for classes and numbers, and this run gives neither.")
         return pd.DataFrame(self.columns(predictions))
+
+
+class SelfSupervised(StructuredTarget):
+    """A target that is the input itself. The input gives the truth, and nothing is stored."""
+
+    @classmethod
+    def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        return cls(), raw.examples()
+
+    def encode(self, examples: Examples, annotations: Any, settings: Settings) -> Examples:
+        return examples
+
+    def state(self) -> State:
+        return State()
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        return cls()

@@ -76,7 +76,9 @@ class OwnModule(Supervised[TensorInput]):
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         recipe = Recipe(**(budgets.own_defaults(len(split.train)) | self.settings.fixed()))
-        schedule = Schedule(lambda shape, epochs: recipe, item_work=budgets.ITEM_WORK)
+        schedule = Schedule(
+            lambda shape, epochs: recipe, item_work=budgets.ITEM_WORK, scales_up=False
+        )
         return Planner(self, examples, split, seconds, train_context).plan(schedule)
 
     def network(self, recipe: Recipe) -> nn.Module:

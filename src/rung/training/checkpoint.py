@@ -4,6 +4,8 @@ Reading it executes no code.
 """
 
 import zlib
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +21,10 @@ from rung.settings import Recipe
 from rung.training.history import LossHistory
 from rung.training.jobs import Job
 from rung.training.loop import Learner
-from rung.training.weights import storable, tensors_of
+from rung.training.weights import by_part, storable, tensors_of
 
 KEY = "rung.checkpoint.1"
+DAMAGE = (OSError, KeyError, SafetensorError, ValidationError)
 AFRESH = "or start afresh without --resume"
 
 
@@ -117,24 +120,32 @@ def write(
         "average": learner.average.means,
         "best": best,
     }
+    save(path, {KEY: HEADER.dump_json(header).decode()}, parts)
+
+
+def save(path: Path, header: dict[str, str], parts: Mapping[str, Mapping[str, Tensor]]) -> None:
+    """Write any trainer's checkpoint atomically: state dicts by name, and JSON texts by name."""
     with files.atomic(path) as draft:
         try:
-            save_file(storable(parts), draft, {KEY: HEADER.dump_json(header).decode()})
+            save_file(storable(parts), draft, header)
         except SafetensorError as error:
             raise OSError(str(error).rpartition("I/O error: ")[2]) from error
 
 
+def load(path: Path) -> tuple[dict[str, str], dict[str, dict[str, Tensor]]]:
+    """The header and the parts that ``save`` wrote. A damaged file raises one of ``DAMAGE``."""
+    with safe_open(path, framework="pt") as file:
+        # Copies, since the file is mapped into memory and will be replaced.
+        tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
+        return file.metadata() or {}, defaultdict(dict, by_part(tensors))
+
+
 def read(path: Path, job: Job) -> Checkpoint:
     """Load the checkpoint of ``job``. Refuse one that is damaged, or is of other rows or seed."""
-    parts = {part: dict[str, Tensor]() for part in ("weights", "optimiser", "average", "best")}
     try:
-        with safe_open(path, framework="pt") as file:
-            header = HEADER.validate_json((file.metadata() or {})[KEY])
-            for key in file.offset_keys():
-                part, _, name = key.partition("/")
-                # A copy, since the file is mapped into memory and will be replaced.
-                parts[part][name] = file.get_tensor(key).clone()
-    except (OSError, KeyError, SafetensorError, ValidationError) as error:
+        texts, parts = load(path)
+        header = HEADER.validate_json(texts[KEY])
+    except DAMAGE as error:
         raise RungError(
             f"Cannot resume from {path}: it is damaged, or is not a checkpoint of this version of "
             f"rung. Delete it to train that network again, {AFRESH}."

@@ -87,3 +87,12 @@ def in_eval_mode(module: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
+
+
+def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    """Split the tensors of ``storable`` into their state dicts again."""
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, value in flat.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = value
+    return parts

@@ -14,7 +14,7 @@ from rung.inputs.table.table_views import format_value
 from rung.nets.bins import evenly_spaced
 from rung.nets.generative.model import Generative
 from rung.nets.generative.vae import Vae
-from rung.tasks.generative.answers import LOSS, features_of
+from rung.targets.likelihoods import LOSS, features_of
 from rung.tasks.generative.labels import colour_groups
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows

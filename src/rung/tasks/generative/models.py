@@ -11,7 +11,8 @@ from rung.nets.generative.units import BernoulliUnits, Units
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, MODELS, RBM, VAE
-from rung.settings.recipe import GibbsSampling, ImageNetworks, Latents
+from rung.settings.recipe import Augmentation, GibbsSampling, ImageNetworks, Latents
+from rung.settings.vision import Resizing
 from rung.task import settings_checks
 
 _OF_TARGETS = ("smooth_l1_beta", "label_smoothing", "mixup", "adversarial", "positive")
@@ -21,6 +22,7 @@ _OF_OTHER_NETS = (
     *settings_checks.TRANSFER,
     *ImageNetworks.model_fields.keys() - {"image_size"},
 )
+OF_IMAGES = (*Augmentation.model_fields, *Resizing.model_fields, "image_size")
 _OF_LAYERS = ("activation", "activation_parameter", "norm", "norm_position", "norm_groups")
 
 
@@ -44,13 +46,9 @@ def check(settings: Settings, images: bool) -> None:
     if (model := model_of(settings)) not in MODELS:
         raise unknown("generative model", model, MODELS)
     what, given = f"the model {model}", settings.given()
-    allowed = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS)
-    allowed += settings_checks.IMAGES if images else ()
-    settings_checks.refuse_others(settings, "images" if images else "a table", allowed)
     settings_checks.refuse(settings, sorted(unused_settings(model)), what)
-    settings_checks.refuse(
-        settings, ["ranges" if images else "binarize"], "images" if images else "a table"
-    )
+    of_the_other = ("ranges",) if images else ("binarize", *OF_IMAGES)
+    settings_checks.refuse(settings, of_the_other, "images" if images else "a table")
     if "persistent" in given and model == VAE:
         raise RungError(f"The setting persistent has no effect on {what}. Leave it out.")
     if not settings.persistent:

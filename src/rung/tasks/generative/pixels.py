@@ -57,7 +57,7 @@ class Pixels(Squares):
         tables, time = [files.table for files in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
-            (medium, examples),
+            PixelFiles(medium, examples),
             kept,
             given,
             groups=labelled.groups(tables, settings),
@@ -80,10 +80,6 @@ class Pixels(Squares):
             raise RungError(f"These models are dense, so image_size is at most {most}, not {size}.")
         resize, tones = choose_resize(seen, settings), fit_tones(main, settings)
         return cls(size, channels, settings.binarize, label, resize=resize, tones=tones)
-
-    @classmethod
-    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        return raw.content
 
     def examples(
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
@@ -151,6 +147,17 @@ class Pixels(Squares):
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
+
+
+@dataclass(frozen=True, eq=False)
+class PixelFiles:
+    """The images of all sources. Nothing more is learned from the training ones."""
+
+    medium: Pixels
+    examples: Examples
+
+    def fit(self, train: np.ndarray, settings: Settings) -> tuple[Pixels, Examples]:
+        return self.medium, self.examples
 
 
 def _list_training(source: Any, settings: Settings) -> tuple[Listing, str | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,7 @@ class Rows:
         ]
         given = np.repeat([code for code, _ in sources.parts()], [table.rows for table in tables])
         return Raw(
-            (tables, inputs, label),
+            RowTables(tables, inputs, label),
             np.ones(len(given), bool),
             given,
             groups=labelled.groups(tables, settings),
@@ -85,30 +85,7 @@ class Rows:
             notes=(*notes, *(note for table in tables for note in table.notes)),
         )
 
-    @classmethod
-    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        tables, types, label = raw.content
-        main: Table = tables[0]
-        ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _MIN_RANGES, _MAX_RANGES))
-        columns = (main.columns[column.name] for column in types if column.kind not in _UNDRAWN)
-        slots = tuple(filter(None, (fit_slots(column, train, ranges) for column in columns)))
-        fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
-        drawn = {column.type.name for column in slots}
-        left_out = tuple(Role(t.name, t.kind, "left out") for t in types if t.name not in drawn)
-        notes = tuple(map(_left_out_note, left_out))
-        if not fields:
-            causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
-            raise RungError(f"{main.source} has no column that varies. {causes}".strip())
-        if (count := sum(column.count for column in slots)) > _MAX_SLOTS:
-            raise RungError(
-                f"The columns of {main.source} have {count:,} values and ranges, and the limit is "
-                f"{_MAX_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
-            )
-        rows = cls(slots, fields, tuple(main.header), label, left_out)
-        ids = np.concatenate([np.arange(table.rows) for table in tables])
-        return rows, Examples(rows._cells(tables), ids, labels_of(tables, label), notes=notes)
-
-    def _cells(self, tables: Sequence[Table]) -> Cells:
+    def cells(self, tables: Sequence[Table]) -> Cells:
         per_table = [
             [column.of(table.columns[column.type.name]) for column in self.slots]
             for table in tables
@@ -122,7 +99,7 @@ class Rows:
         table = _read_held_out(source, types, self.header, self.label, keep, settings)
         if scored and not table.rows:
             raise RungError(f"{table.source} has no rows of data.")
-        cells = self._cells([table])
+        cells = self.cells([table])
         return Examples(
             cells,
             np.arange(table.rows),
@@ -192,6 +169,37 @@ class Rows:
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return table_views.row_previews(self.metadata(examples, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class RowTables:
+    """The tables of all sources, the ``types`` of their inputs, and any column of labels."""
+
+    tables: list[Table]
+    types: list[ColumnType]
+    label: str | None
+
+    def fit(self, train: np.ndarray, settings: Settings) -> tuple[Rows, Examples]:
+        tables, types, label = self.tables, self.types, self.label
+        main = tables[0]
+        ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _MIN_RANGES, _MAX_RANGES))
+        columns = (main.columns[column.name] for column in types if column.kind not in _UNDRAWN)
+        slots = tuple(filter(None, (fit_slots(column, train, ranges) for column in columns)))
+        fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
+        drawn = {column.type.name for column in slots}
+        left_out = tuple(Role(t.name, t.kind, "left out") for t in types if t.name not in drawn)
+        notes = tuple(map(_left_out_note, left_out))
+        if not fields:
+            causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
+            raise RungError(f"{main.source} has no column that varies. {causes}".strip())
+        if (count := sum(column.count for column in slots)) > _MAX_SLOTS:
+            raise RungError(
+                f"The columns of {main.source} have {count:,} values and ranges, and the limit is "
+                f"{_MAX_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
+            )
+        rows = Rows(slots, fields, tuple(main.header), label, left_out)
+        ids = np.concatenate([np.arange(table.rows) for table in tables])
+        return rows, Examples(rows.cells(tables), ids, labels_of(tables, label), notes=notes)
 
 
 def _read_held_out(

@@ -1,29 +1,52 @@
 """One job on a kernel: its threads, its curves, its checkpoints and Ctrl-C."""
 
+import json
 import math
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic, perf_counter
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
 
 from rung.core import progress
 from rung.core.records import Epoch
 from rung.engine.compiled import CORES
 from rung.nets.text.words import Embeddings
 from rung.settings import Settings
-from rung.tasks.vectors import checkpoint
-from rung.tasks.vectors.checkpoint import Position
 from rung.tasks.vectors.corpus import Passages
 from rung.tasks.vectors.kernels import Glove, Step, Word2vec
 from rung.tasks.vectors.negative_sampling import NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
-from rung.training import runner
+from rung.training import checkpoint, runner
 from rung.training.jobs import Job, Status, TrainContext, TrainResult
 from rung.training.tensorboard import TensorBoardWriter
 
 KERNELS = ("skipgram", "cbow", "glove")
 _STEPS_AHEAD = 3
+_KEY, _JOB = "rung.kernel.1", "job"
+
+
+@dataclass
+class Position:
+    """How far a job has come.
+
+    ``done`` steps into the epoch that follows ``history``, with their summed ``loss``.
+    """
+
+    history: list[Epoch] = field(default_factory=list)
+    done: int = 0
+    loss: float = 0.0
+    predictions: int = 0
+
+
+_POSITION = TypeAdapter(Position)
 
 
 class KernelTrainer:
@@ -53,9 +76,7 @@ class KernelTrainer:
     def run(self) -> TrainResult:
         """Train, from the job's checkpoint if it has one. That stays for the caller to delete."""
         job, network, folder = self.job, self.network, self.train_context.tensorboard
-        state = Position()
-        if self.path:
-            state = checkpoint.restore(self.path, job, network, self.kernel.sums)
+        state = self._restore(self.path) if self.path and self.path.exists() else Position()
         status: Status = "finished"
         with closing(TensorBoardWriter(folder and folder / job.name, len(state.history))) as board:
             while status == "finished" and (epoch := len(state.history)) < job.recipe.epochs:
@@ -129,8 +150,35 @@ class KernelTrainer:
 
     def _save(self, state: Position) -> None:
         if self.path:
-            checkpoint.save(self.path, self.job, state, self.network, self.kernel.sums)
+            header = {_KEY: _POSITION.dump_json(state).decode(), _JOB: _fingerprint(self.job)}
+            sums = {"sums": torch.from_numpy(self.kernel.sums)}
+            checkpoint.save(
+                self.path, header, {"network": self.network.state_dict(), "kernel": sums}
+            )
         self.saved = monotonic()
+
+    def _restore(self, path: Path) -> Position:
+        """Load the weights and the optimiser's sums. If they do not fit, the job begins again."""
+        try:
+            header, parts = checkpoint.load(path)
+            position, trained = _POSITION.validate_json(header[_KEY]), header[_JOB]
+        except checkpoint.DAMAGE:
+            progress.warn(f"{path} is damaged, so the vectors are trained from the beginning.")
+            return Position()
+        if trained != _fingerprint(self.job):
+            progress.warn(
+                "More than the rate or the epochs has changed, so the vectors begin again."
+            )
+            return Position()
+        self.network.load_state_dict(parts["network"])
+        self.kernel.sums[...] = parts["kernel"]["sums"].numpy()
+        return position
 
     def _report(self, epochs: float) -> None:
         progress.advance(f"job:{self.job.name}", epochs, self.job.recipe.epochs)
+
+
+def _fingerprint(job: Job) -> str:
+    """What may not change if the job is to go on."""
+    recipe = job.recipe.model_dump(mode="json", exclude={"learning_rate", "epochs"})
+    return json.dumps([recipe, job.seed, zlib.crc32(np.asarray(job.rows, "<i8").tobytes())])

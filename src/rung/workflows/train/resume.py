@@ -16,10 +16,11 @@ from rung.core.records import as_json
 from rung.run import folder
 from rung.run.folder import CHECKPOINT, TASK_STATE
 from rung.run.journal import Start
-from rung.run.tensors import by_part, pack_tensors
+from rung.run.tensors import pack_tensors
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
 from rung.task import FittedTask, PriorRun, State
+from rung.training.weights import by_part
 from rung.workflows.train.preparation import Prepared
 
 _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", "finetune_epochs"}

@@ -14,7 +14,7 @@ from rung.core.records import Role
 from rung.data.slots import Slots, format_slot
 from rung.metrics import Metric, Sums, summed
 from rung.metrics.sequences import quotient
-from rung.targets.structured import StructuredTarget
+from rung.targets.structured import SelfSupervised
 
 LOSS, MISS, WIDTH, HEAD = range(4)
 _DECIMALS = 4
@@ -38,15 +38,16 @@ def _mean(name: str, column: int, sign: int) -> Metric:
 
 
 @dataclass(frozen=True)
-class Likelihoods(StructuredTarget):
+class Likelihoods(SelfSupervised):
     """The target of a generative model: the likelihood of the example itself.
 
-    ``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells.
+    ``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells. The
+    model fills all that in, since it follows from the input.
     """
 
-    score: str
-    sites: int
-    has_labels: bool
+    score: str = "bound"
+    sites: int = 1
+    has_labels: bool = False
     slots: tuple[Slots, ...] = ()
 
     def metrics(self) -> dict[str, Metric]:

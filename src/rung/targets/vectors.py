@@ -12,13 +12,13 @@ from rung.data.vectors.files import NAME_IN_A_RUN
 from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
-from rung.targets.structured import StructuredTarget
+from rung.targets.structured import SelfSupervised
 
 DECIMALS = 5
 
 
 @dataclass(frozen=True)
-class VectorTarget(StructuredTarget):
+class VectorTarget(SelfSupervised):
     """The target of word vectors: the loss of predicting a passage's words.
 
     The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
