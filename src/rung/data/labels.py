@@ -11,6 +11,9 @@ import pandas as pd
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, Label
 from rung.data.reading import is_missing, level_key
+from rung.data.reading.cells import format_cell
+from rung.data.reading.kinds import LIST_SEPARATORS
+from rung.data.reading.nested import STRUCTURE
 from rung.data.table import Column, Table, find_column, type_flag
 from rung.settings import Settings
 
@@ -32,7 +35,6 @@ _ANSWERS = (
     "GOOD",
     "BAD",
 )
-_SEPARATORS = ";|,"
 _MAX_SCATTERED_CODES = 10
 _MAX_CONSECUTIVE_CODES = 100
 
@@ -55,7 +57,10 @@ def cells_of(table: Table, name: str) -> Cells:
     column = column_of(table, name)
     if column.type.kind == "labels":
         return Cells(column.values, column.levels)
-    codes, levels = pd.factorize(table.cells[name])
+    cells = table.cells[name]
+    if cells.dtype == object:
+        cells = cells.map(lambda cell: cell if np.isscalar(cell) else format_cell(cell) or None)
+    codes, levels = pd.factorize(cells)
     missing = (
         column.missing | np.array([_is_missing_label(level) for level in levels] + [True])[codes]
     )
@@ -93,6 +98,13 @@ def target_kind(table: Table, name: str, settings: Settings) -> str:
         raise RungError(
             f"The target {name!r} in {table.source} holds dates. Predict a number made from them, "
             f"or treat each date as a class with {type_flag(name, 'category')}."
+        )
+    if column.type.withheld == STRUCTURE:
+        parts = [other for other in table.header if other.startswith((f"{name}.", f"{name}["))]
+        raise RungError(
+            f"The target {name!r} in {table.source} holds vectors, objects or files, not classes "
+            "or numbers."
+            + (f" Give a --target for each part: {listing(parts, 3)}." if parts else "")
         )
     if column.type.kind != "number":
         return "labels" if column.type.kind == "labels" else "category"
@@ -205,12 +217,18 @@ def split_labels(cell: Label, separators: str) -> list[str]:
 
 def label_separator(levels: Sequence[Label]) -> str:
     """The character between the labels of a multi-label column's cells."""
-    return next((mark for mark in _SEPARATORS if any(mark in str(cell) for cell in levels)), " ")
+    cells = [str(cell) for cell in levels]
+    return next((mark for mark in LIST_SEPARATORS if any(_divides(mark, c) for c in cells)), " ")
+
+
+def _divides(mark: str, cell: str) -> bool:
+    """``#`` divides doccano's ``a#b``, but neither ``C# Java`` nor ``#one #two``."""
+    return bool(re.search(r"\S#\S", cell)) if mark == "#" else mark in cell
 
 
 def _lists(cells: Cells, labels: tuple[Label, ...], separator: str) -> Iterator[list[str]]:
     """Cut at training's ``separator``, and at any usual one that none of its labels holds."""
-    others = (mark for mark in _SEPARATORS if not any(mark in str(text) for text in labels))
+    others = (mark for mark in LIST_SEPARATORS if not any(mark in str(text) for text in labels))
     separators = separator + "".join(others)
     return (split_labels(level, separators) for level in cells.levels)
 

@@ -40,7 +40,8 @@ class ColumnType:
 
     ``missing`` has the numbers that stand for a missing value. In a ``cased`` category, letter
     case tells levels apart. ``withheld`` says why a column is taken for an id, though its values
-    may recur.
+    may recur. The cells of a ``listed`` column are lists, even where they are written as text. A
+    year of two digits is ``last_year`` or earlier. In a ``censored`` column, ``<5`` is 5.
     """
 
     name: str
@@ -51,6 +52,9 @@ class ColumnType:
     missing: tuple[float, ...] = ()
     cased: bool = False
     withheld: str = ""
+    listed: bool = False
+    last_year: int = 2068
+    censored: bool = False
 
 
 @dataclass(frozen=True, eq=False)

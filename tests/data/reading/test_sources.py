@@ -380,3 +380,83 @@ def test_a_name_is_found_in_either_spelling_of_its_accents():
 @pytest.mark.parametrize(("unescape", "cell"), [(True, "=x"), (False, "'=x")])
 def test_a_formula_s_apostrophe_is_taken_off_unless_that_is_turned_off(read, plain, unescape, cell):
     assert plain(read("a,b\n'=x,1\ny,2\n", settings={"unescape": unescape}))["a"] == [cell, "y"]
+
+
+GROUPED = ["Blood pressure sys", "Blood pressure dia", "Weight before", "Weight after"]
+FIGURES = "".join(f"{n},{100 + n},{70 - n},{n}.5,{2 * n}.5,{'ab'[n % 2]}\n" for n in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("id,Blood pressure,,Weight,,label\n,sys,dia,before,after,\n", ["id", *GROUPED, "label"]),
+        (",Blood pressure,,Weight,,y\nid,sys,dia,before,after,\n", ["id", *GROUPED, "y"]),
+        ("Title\n,A,,B,,\nid,lo,hi,lo,hi,y\n", ["id", "A lo", "A hi", "B lo", "B hi", "y"]),
+        (",A,A,B,B,y\n,lo,hi,lo,hi,\nid,,,,,\n", ["id", "A lo", "A hi", "B lo", "B hi", "y"]),
+        (
+            "id,X,,,,y\n,A,,B,,\n,lo,hi,lo,hi,\n",
+            ["id", "X A lo", "X A hi", "X B lo", "X B hi", "y"],
+        ),
+        (
+            "id,a,b,c,d,y\nId,A?,B?,C?,D?,Y?\n" + ",".join(['"{""ImportId"":""q""}"'] * 6) + "\n",
+            None,
+        ),
+    ],
+    ids=["merged", "name above", "titled", "pandas", "three rows", "Qualtrics"],
+)
+def test_a_header_of_several_rows_is_joined_in_training_and_later(read, plain, header, names):
+    table = read(header + FIGURES)
+    assert list(table.header) == (names or ["id", *"abcdy"]) and table.rows == 8
+    assert plain(read(header + FIGURES, like=table)) == plain(table)
+    assert read(header + FIGURES.splitlines()[0], like=table).rows == 1
+
+
+def test_titles_above_one_column(read, plain):
+    text = "Customer comments\nExported 2024-01-31\n\ncomment\ngreat service\ntoo slow\nfine\n"
+    assert plain(read(text)) == {"comment": ["great service", "too slow", "fine"]}
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_summary_rows_are_skipped_if_they_add_up(read, plain, later):
+    data = ["N,10,1", "N,20,2.5", "S,5,3", "S,6,5"]
+    summaries = ["S Total,11,8", "Grand Total,41,11.5", "Average,10.25,2.88", "Max,20,5"]
+    lines = ["region,sales,price", *data[:2], "Subtotal,30,3.5", *data[2:], *summaries]
+    clean = read("\n".join([lines[0], *data]))
+    assert plain(read("\n".join(lines), like=clean if later else None)) == plain(clean)
+    assert read("\n".join([lines[0], *data, "Average,7,2", "Max,20,1", "Subtotal,4,4"])).rows == 7
+
+
+def test_a_quoted_cell_may_hold_a_tab_and_a_line_end(read):
+    texts = ["good", "Order:\t12345\nit broke", "bad\nOrder:\t7", "fine"]
+    for frame in ({"text": texts, "y": [*"abab"]}, {"ticket": ["T1", "T2"] * 2, "text": texts}):
+        content = pd.DataFrame(frame).to_csv(sep="\t", index=False)
+        assert read(content, "a.tsv", cells=["text"]).cells["text"].tolist() == texts
+
+
+def test_ditto_marks_swallow_no_rows(read, plain, notes):
+    table = read('town,age\nYork,1.5\n",2\nLeeds,3\n",4\nHull,5\n')
+    assert plain(table)["age"] == [1.5, 2, 3, 4, 5] and "ditto mark" in notes(table)
+
+
+@pytest.mark.parametrize("stray", [False, True])
+def test_a_workbook_s_merged_cells_fill_their_rows(read, plain, notes, stray):
+    book = openpyxl.Workbook()
+    rows = [["Sales"], ["region", "x", "sum"], *([None, n + 0.5, f"=B{n + 3}"] for n in range(5))]
+    for row in rows:
+        book.active.append(row)
+    book.active["A3"], book.active["A6"] = "North", "South"
+    for cells in ("A1:C1", "A3:A5", "A6:A7"):
+        book.active.merge_cells(cells)
+    if stray:
+        book.active["ZZ1"] = " "
+    book.save(packed := io.BytesIO())
+    table = read(packed.getvalue(), "a.xlsx")
+    assert plain(table)["region"] == ["North"] * 3 + ["South"] * 2
+    assert "No value is stored for 5 formulas, the first in C3" in notes(table)
+
+
+def test_sheets_with_the_same_columns_are_a_question(read, plain):
+    book = workbook(jan=ROWS[:11], notes=[["a", "b"], [1, 2]], feb=[ROWS[0], *ROWS[11:]])
+    with pytest.raises(RungError, match=r"'jan', 'feb' .* same columns"):
+        read(book, "a.xlsx")
+    assert plain(read(book, "a.xlsx", settings={"sheet": "*"})) == EXPECTED

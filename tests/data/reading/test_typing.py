@@ -29,7 +29,7 @@ def seconds(*moment):
         (["1.234,5", "2.000"], [1234.5, 2000]),
         (["1 234,5", "1\u00a0000", "1\u202f001"], [1234.5, 1000, 1001]),
         (["1'234.5", "12,34,567"], [1234.5, 1234567]),
-        (["$12", "-$1,200.50", "$-3", "US$ 4", "5 €", "EUR 6"], [12, -1200.5, -3, 4, 5, 6]),
+        (["$12", "-$1,200.50", "$-3", "US$ 4", "5 $", "USD 6"], [12, -1200.5, -3, 4, 5, 6]),
         (["45%", "2.5 %"], [0.45, 0.025]),
         (["(12.5)", "3-", "−4", "+5", "($6)"], [-12.5, -3, -4, 5, -6]),
         (["1e3", "1,5E-2", ".5", "5."], [1000, 0.015, 0.5, 5]),
@@ -218,3 +218,87 @@ def test_prose_stays_text_where_each_has_several_rows_and_a_form_stays_a_categor
     sentences = [f"the parcel came {days} days too late" for days in range(40)]
     assert column(sentences * 3).type.kind == "text"
     assert column(sentences[:5] * 3).type.kind == "category"
+
+
+def test_another_currency_or_a_mix_is_refused_by_name(read):
+    training = read("price,y\n$1.50,a\nUSD 2,b\n")
+    assert read("price,y\n3 US$,a\n4,b\n", like=training).columns["price"].values.tolist() == [3, 4]
+    with pytest.raises(RungError, match=r"is in '¥', and the training file's was in '\$'"):
+        read(pd.DataFrame({"price": ["¥150"], "y": "a"}), like=training)
+    with pytest.raises(RungError, match=r"mixes the currencies '\$', '€'"):
+        column(["$1", "2 EUR"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("2024-02-16 03:18:33 EST", (2024, 2, 16, 8, 18, 33)),
+        ("2024-07-01 12:00 CEST", (2024, 7, 1, 10)),
+        ("2024-07-01 12:00:00 -0700 PDT", (2024, 7, 1, 19)),
+        ("Wed Jan 03 10:00:00 +0100 2024", (2024, 1, 3, 9)),
+        ("Wed Jan  3 10:00:00 2024", (2024, 1, 3, 10)),
+        ("Wed Jan 03 2024 10:00:00 GMT+0100 (Central European Time)", (2024, 1, 3, 9)),
+        ("10/Oct/2000:13:55:36 -0700", (2000, 10, 10, 20, 55, 36)),
+        ("Freitag, 1. März 2024 um 9:30 Uhr", (2024, 3, 1, 9, 30)),
+        ("1er juillet 2024", (2024, 7, 1)),
+        ("25 de diciembre de 2024", (2024, 12, 25)),
+        ("2024 Q2", (2024, 4, 1)),
+        ("Q4-2024", (2024, 10, 1)),
+        ("2024M02", (2024, 2, 1)),
+    ],
+)
+def test_dates_with_zones_in_other_languages_and_as_periods(cell, moment):
+    assert column([cell] * 2).values.tolist() == [seconds(*moment)] * 2
+
+
+def test_a_week_begins_on_its_iso_monday():
+    weeks = [(year, week) for year in range(2015, 2029) for week in (1, 2, 52)]
+    mondays = [datetime.fromisocalendar(*week, 1).replace(tzinfo=UTC) for week in weeks]
+    values = column([f"{year}-W{week:02}" for year, week in weeks]).values
+    assert values.tolist() == [monday.timestamp() for monday in mondays]
+
+
+@pytest.mark.parametrize(
+    ("name", "years"), [("sold", (1955, 2045)), ("dob", (1955, 1945)), ("expiry", (2055, 2045))]
+)
+def test_the_century_of_a_short_year_suits_the_column(name, years):
+    values = column(["1/31/55", "1/31/45"], name).values
+    assert values.tolist() == [seconds(year, 1, 31) for year in years]
+
+
+def test_dates_in_both_orders_are_refused_until_one_is_named(read, notes):
+    cells = [f"{day}/4/2024" for day in range(1, 29)] + ["4/19/2024", "4/20/2024"]
+    with pytest.raises(RungError, match=r"both orders .* '13/4/2024' and '4/19/2024'"):
+        column(cells)
+    table = read(pd.DataFrame({"day": cells}), settings={"day_first": True})
+    assert "both orders" in notes(table)
+    assert table.columns["day"].values[[0, -1]].tolist() == [seconds(2024, 4, d) for d in (1, 20)]
+
+
+def test_durations_are_seconds():
+    spans = [pd.Timedelta(seconds=n) for n in (0, 2058, 90_061.5, -30)]
+    for spell in (str, lambda span: str(span.to_pytimedelta()), pd.Timedelta.isoformat):
+        assert column(list(map(spell, spans))).values.tolist() == [0, 2058, 90_061.5, -30]
+    assert column(["34:18", "1:21:30"]).values.tolist() == [2058, 4890]
+    assert column(["09:00", "14:30"] * 9).type.kind == "category"
+
+
+def test_a_censored_number_is_its_bound_with_a_flag(read, plain):
+    exact = [n + 5.5 for n in range(20)]
+    frame = pd.DataFrame({"crp": [*map(str, exact), "<5", "<5", "> 200", "≤ 5"]})
+    training, flags = read(frame), [0] * 20 + [-1, -1, 1, -1]
+    assert plain(training) == {"crp": [*exact, 5, 5, 200, 5], "crp.censored": flags}
+    assert plain(read("crp\n<5\n7\n", like=training)) == {"crp": [5, 7], "crp.censored": [-1, 0]}
+    assert list(read(frame, cells=["crp"]).columns) == ["crp"]  # A target's flag would leak it.
+    assert plain(read("crp\n<5\n7\n", like=read(frame[:20]))) == {"crp": [None, 7]}
+
+
+@pytest.mark.parametrize("cells", [["<=50K", ">50K"], ["<18", "18-25", ">65"], ["1", "2", ">2"]])
+def test_a_few_bands_are_categories(cells):
+    assert column(cells * 9).type.kind == "category"
+
+
+def test_versions_that_differ_in_a_last_zero_are_two_codes():
+    cells = ["3.1", "3.10", "3.9"]
+    assert column(cells, "app_version").levels == tuple(cells)
+    assert column(cells, "price").type.kind == column(cells[1:], "version").type.kind == "number"

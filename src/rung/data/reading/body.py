@@ -1,10 +1,12 @@
-"""The rows of a laid-out sheet that are data: not blank, a second header, a footnote or a total.
+"""The rows of a laid-out sheet that are data: not blank, a second header, a footnote or a summary.
 
 When predicting, every row is owed an answer, so only what cannot be data is left out.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,19 @@ TOTAL = re.compile(
     r"(?: ?\(.*\)| general| général)?:?",
     re.IGNORECASE,
 )
+SUBTOTAL = (
+    r"(?i)^(?:sub-? ?total|zwischensumme|sous-total|.+ total|total .+|小计|小計)(?:[ :(].*)?$"
+)
+STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
+    r"(?i)^(?:average|avg|mean|mittelwert|durchschnitt|moyenne|promedio|平均)[.:]?$": np.nanmean,
+    r"(?i)^median:?$": np.nanmedian,
+    r"(?i)^min(?:imum)?[.:]?$": np.nanmin,
+    r"(?i)^max(?:imum)?[.:]?$": np.nanmax,
+    r"(?i)^(?:std|sd|st\.? ?dev|std\.? dev|standard deviation)[.:]?$": partial(np.nanstd, ddof=1),
+    SUBTOTAL: np.nansum,
+}
+_SUMMARY = "|".join(f"(?:{pattern})" for pattern in STATISTICS)
+_LABEL_COLUMNS, _MAX_SUMMARIES = 2, 2000
 FOOTNOTE = re.compile(r"```|[#*©]|(?:source|note)s?\b|\(?\d+ rows|.*: |(?:\S+ ){3}", re.IGNORECASE)
 
 
@@ -39,6 +54,7 @@ class Body:
             yield from self.sheet.chunks(wanted)
             return
         names, last, blanks, headers = self.sheet.names, None, 0, 0
+        summaries: list[str] = []
         header = ["" if name.startswith(UNNAMED) else name for name in names]
         named = len(names) > 1 and not all(name.isdecimal() for name in names)
         for chunk in self.sheet.chunks(wanted):
@@ -49,6 +65,10 @@ class Body:
             if skipped.all():
                 continue
             kept = {at: _keep(cells, ~skipped) for at, cells in chunk.items()}
+            if found := _summary_rows(kept):
+                summaries += found.values()
+                is_data = ~np.isin(np.arange(len(kept[0])), list(found))
+                kept = {at: _keep(cells, is_data) for at, cells in kept.items()}
             if last and len(kept[0]) < TAIL_ROWS:
                 kept = {at: _join(last[at], cells) for at, cells in kept.items()}
             elif last:
@@ -59,6 +79,11 @@ class Body:
         if blanks:
             done = "Kept" if self.predicting else "Skipped"
             self.sheet.remarks["blank"] = f"{done} {count_with_noun(blanks, 'row')} of empty cells."
+        if summaries:
+            self.sheet.remarks["summaries"] = (
+                f"Skipped {count_with_noun(len(summaries), 'summary row')}: "
+                f"{listing(dict.fromkeys(summaries))}."
+            )
         if headers:
             self.sheet.remarks["again"] = (
                 f"Skipped {count_with_noun(headers, 'repeat')} of the header."
@@ -114,6 +139,50 @@ class Body:
         assert self.total is not None
         label = as_text(self.total[self.label])[0].as_py()
         self.sheet.remarks["total"] = f"Skipped 1 row of totals, {label!r}."
+
+
+def _summary_rows(chunk: Chunk) -> dict[int, str]:
+    """The rows that are called a subtotal, an average or the like, and that are one; with names."""
+    for at in range(min(_LABEL_COLUMNS, len(chunk) - 1)):
+        names = as_text(chunk[at])
+        rows = np.flatnonzero(as_numpy(pc.match_substring_regex(names, _SUMMARY)))
+        if not 0 < len(rows) <= min(_MAX_SUMMARIES, 0.6 * len(names)):
+            continue
+        is_data = ~as_numpy(
+            pc.match_substring_regex(names, f"{_SUMMARY}|(?i)^(?:{TOTAL.pattern})$")
+        )
+        parsed = (parse_numbers(cells) for other, cells in chunk.items() if other != at)
+        columns = [column.finish(column.mark or ".") for column in parsed if column.parsed > 2]
+        found = {
+            row: names[row].as_py() for row in rows.tolist() if not TOTAL.fullmatch(str(names[row]))
+        }
+        sure = {
+            row: name for row, name in found.items() if _summarises(row, name, columns, is_data)
+        }
+        if 2 * len(sure) > len(found):
+            return found
+    return {}
+
+
+def _summarises(row: int, name: str, columns: Sequence[np.ndarray], is_data: np.ndarray) -> bool:
+    """Whether most of a row's numbers are its statistic of the run of rows above, or of all."""
+    statistic = next(STATISTICS[pattern] for pattern in STATISTICS if re.match(pattern, name))
+    above = np.flatnonzero(is_data[:row])
+    run = above[np.append(0, np.flatnonzero(np.diff(above) > 1) + 1)[-1] :]
+    for rows in (run, above):
+        cells = [(values[row], values[rows]) for values in columns if np.isfinite(values[row])]
+        agree = [
+            _is_rounded(cell, statistic(values))
+            for cell, values in cells
+            if np.isfinite(values).sum() > 1 and (np.nanstd(values) or statistic is np.nansum)
+        ]
+        if 2 * sum(agree) > len(agree):
+            return True
+    return False
+
+
+def _is_rounded(cell: float, exact: float) -> bool:
+    return any(np.isclose(cell, round(exact, digits), rtol=1e-6, atol=0) for digits in range(7))
 
 
 def _is_sum(cell: Cells, numbers: Numbers) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -28,6 +29,13 @@ MISSING = frozenset(
 WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+|,00?)")
 
 
+def is_embedded_file(cell: object) -> bool:
+    """Whether a cell is a file: as Hugging Face keeps images and sound, or as bare bytes."""
+    if isinstance(cell, dict):
+        return "path" in cell and (cell.keys() == {"bytes", "path"} or "sampling_rate" in cell)
+    return isinstance(cell, bytes) and b"\0" in cell[:1024]
+
+
 def format_cell(cell: object) -> str:
     """A cell of any type as text without outer spaces. A missing value is the empty string."""
     if isinstance(cell, str):
@@ -36,6 +44,9 @@ def format_cell(cell: object) -> str:
         return "|".join(map(format_cell, cell))
     if isinstance(cell, set | frozenset):
         return "|".join(sorted(map(format_cell, cell)))
+    if isinstance(cell, dict | bytes) and is_embedded_file(cell):
+        path, data = (cell["path"], cell.get("bytes")) if isinstance(cell, dict) else (None, cell)
+        return str(path or (f"{zlib.crc32(data):08x}" if isinstance(data, bytes) else ""))
     if isinstance(cell, bytes):
         return format_cell(cell.decode(errors="backslashreplace"))
     if pd.isna(cell) is True:

@@ -14,14 +14,22 @@ import pyarrow as pa
 
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, Severity
-from rung.data.cache import MEMORY, Store, release
+from rung.data.cache import MEMORY, Store, put, release
 from rung.data.reading.cells import MISSING, among, count_with_noun
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import as_codes, given_values, without_codes
-from rung.data.reading.numbers import FORM, PERCENT, Mark, NumberFormat, Numbers, parse_numbers
+from rung.data.reading.numbers import (
+    BOUND,
+    FORM,
+    PERCENT,
+    Mark,
+    NumberFormat,
+    Numbers,
+    parse_numbers,
+)
 from rung.data.reading.sheet import Sheet
-from rung.data.table import Column, ColumnType, Spellings, data_row
+from rung.data.table import Column, ColumnType, Spellings, data_row, type_flag
 from rung.settings import Reading
 
 
@@ -43,7 +51,8 @@ class Draft:
 
     @cached_property
     def dates(self) -> Dates:
-        dates, held = parse_dates(self.levels.cells.cast(pa.string())), self.store.held
+        dates = parse_dates(self.levels.cells.cast(pa.string()), self.type.last_year)
+        held = self.store.held
         return Dates(held(dates.day_first), held(dates.month_first), dates.short_years)
 
 
@@ -151,23 +160,51 @@ class TypeInference:
             self._note(
                 draft, f"read {count_with_noun(percentages, 'percentage')} as fractions of 1."
             )
-        if numbers.unit:
+        if numbers.unit and ":" in numbers.unit:
+            self._note(draft, f"read times written as {numbers.unit} as seconds.")
+        elif numbers.unit:
             self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
-        unit, values = numbers.unit or ("%" if percentages else ""), numbers.finish(mark)
+        unit = self._currency(draft, numbers) or numbers.unit or ("%" if percentages else "")
+        values, censored = numbers.finish(mark), self._is_censored(draft, numbers)
         if draft.stored:
             self._check_unit(draft, unit, values)
             unit = draft.type.unit
-        column = Column(replace(draft.type, decimal=mark, unit=unit), values)
+        column = Column(replace(draft.type, decimal=mark, unit=unit, censored=censored), values)
         given = as_codes(given_values(self.reading, draft.type.name))
         if codes := draft.type.missing or given:
             column, notes = without_codes(column, codes, self.source)
             self.notes += notes
         return column
 
+    def _currency(self, draft: Draft, numbers: Numbers) -> str:
+        """The column's one currency, if it shows any."""
+        if len(numbers.currencies) > 1:
+            name = draft.type.name
+            other = "" if draft.stored else f", or leave it out with {type_flag(name, 'id')}"
+            raise RungError(
+                f"Column {name!r} of {self.source} mixes the currencies "
+                f"{listing(sorted(numbers.currencies))}. Convert it to one{other}."
+            )
+        return min(numbers.currencies, default="")
+
+    def _is_censored(self, draft: Draft, numbers: Numbers) -> bool:
+        """Whether ``<5`` is read as 5. If training had no such cell, it is made missing."""
+        count = numbers.flagged(BOUND)
+        cells = f"{count_with_noun(count, 'cell')} with a bound, as in '<5',"
+        if count and draft.stored and not draft.type.censored:
+            put(numbers.values, np.where(numbers.tags & BOUND, np.nan, numbers.values))
+            self._note(draft, f"{cells} counted as missing, since training had none.", "warning")
+        elif count:
+            self._note(draft, f"read {cells} as that bound.")
+        return draft.type.censored if draft.stored else bool(count)
+
     def _check_unit(self, draft: Draft, unit: str, values: np.ndarray) -> None:
         """Against the training file's. A bare 45 where that had 45% may be 0.45 or 45."""
         before = draft.type.unit
-        if unit and before and unit.casefold().rstrip("s.") != before.casefold().rstrip("s."):
+        now, then = (
+            {one.rstrip("s.") for one in u.casefold().split(" or ")} for u in (unit, before)
+        )
+        if unit and before and now.isdisjoint(then):
             raise RungError(
                 f"Column {draft.type.name!r} of {self.source} is in {unit!r}, and the "
                 f"training file's was in {before!r}. Convert it."
@@ -220,6 +257,29 @@ class TypeInference:
             self._note(draft, f"read {cell!r} as {meant}, and the rest likewise.", step=step)
         return mark
 
+    def _check_order(self, draft: Draft, order: bool, counts: np.ndarray) -> None:
+        """Where many dates have the other order, so may some of those that fit both."""
+        dates, cells = draft.dates, draft.levels.cells
+        usual, others = dates.only(order), dates.only(not order)
+        if not (usual.any() and others.any()):
+            return
+        slips, shown = counts[others].sum(), (cells[int(np.argmax(m))] for m in (usual, others))
+        message = (
+            f"both orders of day and month occur, as in {' and '.join(repr(str(c)) for c in shown)}"
+        )
+        unsure = count_with_noun(int(counts[dates.unsure].sum()), "date")
+        is_mixed = slips > max(1, 0.01 * counts[usual].sum())
+        if is_mixed and dates.unsure.any() and self.reading.day_first is None:
+            raise RungError(
+                f"In column {draft.type.name!r} of {self.source}, {message}, so {unsure} can be "
+                "read both ways. Write all in one order, or read those in the commoner with "
+                f"--set day_first={str(order).lower()}"
+            )
+        first = "day" if order else "month"
+        self._note(
+            draft, f"{message}. Read {unsure} that fit both with the {first} first.", "warning"
+        )
+
     def _dates(self, draft: Draft) -> Column:
         levels, dates = draft.levels, draft.dates
         seen = self.shown.get(draft.type.name)
@@ -235,13 +295,16 @@ class TypeInference:
                 "Say which with --set day_first=true or --set day_first=false."
             )
         seconds, counts = dates.finish(order), levels.counts
+        if order is not None:
+            self._check_order(draft, order, counts)
         unsure = bool(dates.unsure.any())
         self._chose(draft, TypeChoice(order, seen is not None, unsure), self.order is not None)
         if seen is None and self.reading.day_first is None and unsure:
             like = "training file" if self.order is None else "file's other dates"
             self._note(draft, f"read the {'day' if order else 'month'} first, as in the {like}.")
         if dates.short_years:
-            self._note(draft, "read years of two digits as 1969 to 2068.")
+            last = draft.type.last_year
+            self._note(draft, f"read years of two digits as {last - 99} to {last}.")
         rest = np.isnan(seconds)
         numbers = parse_numbers(levels.cells.filter(rest).cast(pa.string()))
         seconds[rest] = from_numbers(numbers.finish(numbers.mark or "."))

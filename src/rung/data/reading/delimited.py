@@ -9,8 +9,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
@@ -20,15 +20,17 @@ import pyarrow.csv
 from rung.core.errors import RungError
 from rung.data.formulas import unescape
 from rung.data.reading.cells import count_with_noun
-from rung.data.reading.layout import HEAD_ROWS, MAX_TITLES, find_layout
-from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
+from rung.data.reading.layout import MAX_TITLES, find_layout
+from rung.data.reading.sheet import HEAD_ROWS, Chunk, Extent, Known, Sheet, check_width, columns_of
 from rung.data.reading.streams import encoding_doubt, find_encoding, open_text
+from rung.data.trees import File
 from rung.settings import Reading
 
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
 BLOCK = 1 << 22
 LONGEST_CELL = 1 << 24
 _HEAD_CHARACTERS, _MIN_HEAD = 1 << 23, 5
+DITTO = '"'
 DECLARED = re.compile(r'"?sep=(.)"?\n')
 COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(?:,\d+)?\s*")
 
@@ -38,7 +40,7 @@ class Records:
 
     def __init__(self, lines: list[str], stream: IO[str], separator: str, width: int = 0) -> None:
         self.lines, self.stream, self.separator, self.width = lines, stream, separator, width
-        self.position = 0
+        self.position = self.dittos = 0
 
     def __iter__(self) -> Iterator[list[str]]:
         end = len(self.lines)
@@ -74,27 +76,58 @@ class Records:
             cells = next(self._reader(self._onward(), strict=True))
         except csv.Error:
             self.position = start + 1
+            self.dittos += DITTO in plain and len(plain) == self.width
             lenient = next(self._reader(iter([line.rstrip("\n")]), strict=False))
             return lenient if line.count('"') % 2 == 0 and len(plain) != self.width else plain
         spanned = self.lines[start : self.position]
-        if len(spanned) > 1 and self._are_rows(spanned, len(plain)):
+        if len(spanned) > 1 and self._are_rows(spanned, plain):
+            self.dittos += DITTO in plain
             self.position = start + 1
             return plain
         return cells
 
-    def _are_rows(self, lines: list[str], width: int) -> bool:
-        """Whether lines between two quotes are rows themselves, as in tab-separated prose."""
-        whole = width > 1 and all(len(self._split(line)) == width for line in lines)
-        return whole and self.separator == "\t"
+    def _are_rows(self, lines: list[str], first: list[str]) -> bool:
+        """Whether lines between two quotes are rows themselves, and no cell of several lines.
+
+        They are if the quote is a ditto mark, and may be in tab-separated prose with bare quotes.
+        """
+        rows = list(map(self._split, lines))
+        if len(first) < 2 or any(len(row) != len(first) for row in rows):
+            return False
+        if DITTO in first or self.separator != "\t":
+            return DITTO in first
+        if len(rows) > 3 or self._has_bare_quotes:
+            return True
+        quoted = next(at for at, cell in enumerate(first) if cell.lstrip().startswith('"'))
+        cells = {(at, _shape(cell)) for row in rows for at, cell in enumerate(row) if at != quoted}
+        return cells <= self._usual_shapes
+
+    @cached_property
+    def _has_bare_quotes(self) -> bool:
+        """Whether a cell that no quote opens or closes has one inside, as no CSV writer leaves."""
+        cells = (cell for line in self.lines if '"' in line for cell in self._split(line))
+        return any('"' in cell.replace('""', "").strip(' "') for cell in cells)
+
+    @cached_property
+    def _usual_shapes(self) -> set[tuple[int, str]]:
+        rows = islice((self._split(line) for line in self.lines if '"' not in line), 1000)
+        return {(at, _shape(cell)) for row in rows for at, cell in enumerate(row)}
 
     def _reader(self, lines: Iterator[str], strict: bool) -> Iterator[list[str]]:
+        if self.separator == " ":  # R puts a backslash before a quote within a cell.
+            lines = (line.replace('\\"', '""') for line in lines)
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+
+def _shape(cell: str) -> str:
+    """``a9`` for ``T12``, and ``a`` for any words."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+(?: [^\W\d]+)*", "a", cell.strip()))
 
 
 class DelimitedSheet(Sheet):
     """A CSV or other delimited text file, with its encoding, separator and header detected."""
 
-    def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
+    def __init__(self, path: File, reading: Reading, known: Known | None) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         self.path, self.reading, self.known = path, reading, known
         self.encoding = find_encoding(path, reading)
@@ -114,11 +147,15 @@ class DelimitedSheet(Sheet):
         (names,) = self._unescaped([pa.array(layout.names, pa.string())])
         super().__init__(str(path), names.to_pylist(), True, separator, layout.remarks)
         self.mark, self.lines_above = separator, starts[layout.start]
+        self.top_rows = list(filter(None, rows[layout.start :]))
         if doubt := encoding_doubt(self.encoding, reading):
             self.remarks["encoding"] = doubt
 
     def _unescaped(self, columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
         return list(map(unescape, columns)) if self.reading.unescape else columns
+
+    def head(self, wanted: Sequence[int]) -> Chunk:
+        return columns_of(self.top_rows, wanted)
 
     def extent(self) -> Extent:
         lines, size, last = 0, 0, "\n"
@@ -129,7 +166,7 @@ class DelimitedSheet(Sheet):
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         self.short: list[int] = []
-        self.blank = 0
+        self.blank = self.dittos = 0
         size = BLOCK * min(8, 1 + len(self.names) // 250)
         with open_text(self.path, self.encoding, self.reading) as stream:
             self.line = sum(1 for _ in islice(stream, self.lines_above))
@@ -138,6 +175,11 @@ class DelimitedSheet(Sheet):
                 yield dict(enumerate(self._unescaped(columns)))
         if self.blank:
             self.remarks["blank lines"] = f"Skipped {count_with_noun(self.blank, 'blank line')}."
+        if self.dittos:
+            self.remarks["ditto"] = (
+                f"Read a lone quote as text in {count_with_noun(self.dittos, 'row')}. "
+                "If it is a ditto mark, write out the value that it stands for."
+            )
         if self.short:
             self.remarks["short"] = (
                 f"Filled up {count_with_noun(len(self.short), 'short row')} with missing values, "
@@ -194,6 +236,7 @@ class DelimitedSheet(Sheet):
             else:
                 self.blank += 1
             line = self.line + records.position + 1
+        self.dittos += records.dittos
         self.line += max(records.position, block.count("\n"))
         columns = zip(*rows, strict=True) if rows else [()] * width
         return [pa.array(column, pa.string()) for column in columns]
@@ -245,6 +288,8 @@ def _given(reading: Reading) -> str | None:
 
 def _separator(lines: list[str], known: Known | None) -> str:
     """The separator that gives the most rows of one width; NUL if there is one column."""
+    if _is_from_r(lines):
+        return " "
     splits = {
         separator: list(filter(None, Records(list(lines), io.StringIO(), separator)))
         for separator in ("\0", *SEPARATORS)
@@ -260,6 +305,11 @@ def _separator(lines: list[str], known: Known | None) -> str:
     figures = sum(cell[-1].isdigit() and ":" not in cell for row in spaced for cell in row)
     aligned = len({len(row) for row in spaced}) == 1 and len(spaced[0]) > 1
     return " " if aligned and figures > 0.6 * sum(map(len, spaced)) else "\0"
+
+
+def _is_from_r(lines: list[str]) -> bool:
+    """Whether the header is as R's ``write.table`` has it: quoted names with spaces between."""
+    return bool(lines and re.fullmatch(r'"[^"]*"(?: "[^"]*")+\n?', lines[0]))
 
 
 def _known_separator(splits: dict[str, list[list[str]]], known: Known) -> str | None:

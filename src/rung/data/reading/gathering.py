@@ -4,7 +4,7 @@ Values go into one buffer for each column, in memory or in a cache, so a large t
 twice.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ class Levels:
     def numbers(self) -> Numbers:
         parsed = parse_numbers(self.cells)
         values, tags = self.spread(parsed.values, np.nan), self.spread(parsed.tags, 0)
-        return Numbers(values, tags, parsed.words, parsed.units)
+        return replace(parsed, values=values, tags=tags)
 
 
 class Spool:
@@ -82,6 +82,7 @@ class NumberGatherer:
         self.values, self.tags = values, tags
         self.words: dict[str, None] = {}
         self.units: frozenset[str] = frozenset()
+        self.currencies: frozenset[str] = frozenset()
 
     def add(self, cells: Cells) -> None:
         numbers = parse_numbers(cells)
@@ -91,9 +92,11 @@ class NumberGatherer:
             self.words.update(dict.fromkeys(numbers.words))
         if len(self.units) < MAX_WORDS:
             self.units |= numbers.units
+        self.currencies |= numbers.currencies
 
     def result(self) -> Numbers:
-        return Numbers(self.values.view(), self.tags.view(), tuple(self.words), self.units)
+        values, tags = self.values.view(), self.tags.view()
+        return Numbers(values, tags, tuple(self.words), self.units, self.currencies)
 
 
 class LevelGatherer:
@@ -156,7 +159,7 @@ class CellGatherer:
         self.parts: list[pd.Series] = []
 
     def add(self, cells: Cells) -> None:
-        if self.from_text:
+        if self.from_text and isinstance(cells, pa.Array):
             text = as_text(cells)
             cells = pc.if_else(pc.equal(text, ""), None, text)
         if isinstance(cells, pa.Array):

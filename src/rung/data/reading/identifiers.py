@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading import kinds
+from rung.data.reading import kinds, label_studio
 from rung.data.reading.cells import as_numpy
 from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import Numbers
 
 ANNOTATION = "is a labelling tool's record, which new examples will not have"
-_LABEL_STUDIO = frozenset({"annotation_id", "annotator", "lead_time"})
-_LABEL_STUDIO_OPTIONAL = frozenset({"id", "created_at", "updated_at", "agreement"})
+_DOCCANO = frozenset({"id", "Comments"})
 
 _EMAIL = r"(?:[^<>@]{0,60}<)?(?:mailto:)?[^\s<>@]+@[^\s<>@]+\.[^\s<>@,;]{2,}>?"
 _STREET = (
@@ -66,8 +65,11 @@ _FEW_VALUES, _FEW_ROWS = 15, 20
 
 
 def annotation_columns(header: Sequence[str]) -> frozenset[str]:
-    """Those that Label Studio adds to an export."""
-    return _LABEL_STUDIO | _LABEL_STUDIO_OPTIONAL if set(header) >= _LABEL_STUDIO else frozenset()
+    """Those that Label Studio or doccano adds to an export."""
+    if label_studio.is_flat_export(header):
+        return label_studio.BOOKKEEPING
+    is_doccano = set(header) >= _DOCCANO and not {"label", "cats", "entities"}.isdisjoint(header)
+    return _DOCCANO if is_doccano and {"text", "data", "filename"} & {*header} else frozenset()
 
 
 def personal_data(name: str, content: Numbers | Levels) -> str | None:

@@ -1,6 +1,7 @@
 """The rules that say what kind of column this is, from all of its cells and its name."""
 
 import re
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,14 @@ import pyarrow.compute as pc
 from rung.data.reading.cells import MISSING, Cells, among, as_numpy, as_text
 from rung.data.reading.dates import from_digits, parse_dates
 from rung.data.reading.gathering import Levels
-from rung.data.reading.numbers import NumberFormat, Numbers, is_numeric, parse_numbers
+from rung.data.reading.numbers import (
+    BOUND,
+    SHORT_CLOCK,
+    NumberFormat,
+    Numbers,
+    is_numeric,
+    parse_numbers,
+)
 from rung.settings import Kind
 
 SAMPLE = 500
@@ -20,6 +28,14 @@ E164 = r"\+[1-9]\d{8,14}"  # a phone number with its country's code
 KEY_WORDS = frozenset({"id", "uuid", "guid", "key", "rowid", "userid", "idx", "unnamed"})
 KEY_NAMES = frozenset({"index", "row", "no", "nr", "number", "serial", "sno", "rownames"})
 DATE_WORDS = frozenset({"date", "datum", "fecha", "timestamp", "datetime"})
+LIST_SEPARATORS = "|;,#"
+_MAX_LABELS, _LONGEST_LABEL = 256, 40
+_VERSION_WORDS = frozenset(
+    {"version", "ver", "release", "build", "firmware", "revision", "rev", "icd", "dx", "diag"}
+    | {"diagnosis", "code", "section", "clause", "chapter"}
+)
+_BIRTH = re.compile(r"\bdob\b|\bborn\b|birth|geburt|naissance|nacimiento|nascita")
+_FUTURE = re.compile(r"maturity|expir|\bdue\b|\buntil\b|retire")
 MEASURES = frozenset(
     {"x", "y", "t", "n", "year", "yr", "month", "week", "day", "hour", "minute", "time", "age"}
     | {"rank", "size", "count", "step", "epoch", "depth", "price", "score", "amount", "value"}
@@ -37,7 +53,7 @@ def starts_as_numbers(cells: Cells) -> bool:
         return False
     numbers = parse_numbers(cells[:SAMPLE])
     return (
-        numbers.parsed >= _strays(numbers)
+        numbers.parsed - 2 * numbers.flagged(BOUND) >= _strays(numbers)
         and not _are_codes(numbers)
         and not _are_phone_numbers(cells[:SAMPLE])
     )
@@ -53,10 +69,15 @@ def _are_phone_numbers(cells: Cells) -> bool:
 def holds_numbers(numbers: Numbers) -> bool:
     """Whether a parsed column is numeric.
 
-    Numbers with a few stray words are. Codes such as 007, and 1, 2, 3+, are categories.
+    Numbers with a few stray words are. Codes such as 007, and 1, 2, 3+, are categories. So are
+    a few times of day, and bounds such as <=50K with few numbers beside them.
     """
     strays, parsed = _strays(numbers), numbers.parsed - numbers.unlike_units
-    if not parsed:
+    if (bounds := numbers.flagged(BOUND)) or numbers.units == {SHORT_CLOCK}:
+        exact = numbers.values[(numbers.tags & BOUND == 0) & np.isfinite(numbers.values)]
+        if len(np.unique(exact)) <= 10:
+            strays, parsed = (strays + bounds, parsed - bounds) if bounds else (parsed, 0)
+    if parsed <= 0:
         return not strays and not numbers.forms[NumberFormat.MARKER]
     if _are_codes(numbers):
         return False
@@ -92,8 +113,53 @@ def number_kind(name: str, numbers: Numbers) -> Kind:
     return "id" if len(present) == len(values) and _is_row_key(name, values) else "number"
 
 
-def level_kind(name: str, levels: Levels) -> Kind:
-    """The kind of a column that is not numeric: ``category``, ``date``, ``id`` or ``text``."""
+def may_be_versions(name: str, numbers: Numbers) -> bool:
+    """Whether a numeric column is named as codes are in which ``3.1`` and ``3.10`` differ."""
+    return bool(numbers.forms[NumberFormat.POINT] and _VERSION_WORDS.intersection(words_of(name)))
+
+
+def are_versions(content: Numbers | Levels) -> bool:
+    """Whether two of a column's cells differ only in zeros at the end of a fraction."""
+    cells = content.cells.to_pylist() if isinstance(content, Levels) else []
+    fractions = [cell.rstrip("0") for cell in cells if re.fullmatch(r"\d+\.\d*[1-9]0*", cell)]
+    return len(set(fractions)) < len(fractions)
+
+
+def last_year(name: str) -> int:
+    """The latest year that two digits can mean in a column of dates with this name."""
+    words = " ".join(words_of(name))
+    return date.today().year if _BIRTH.search(words) else 2079 if _FUTURE.search(words) else 2049
+
+
+def _lists_labels(cells: pa.Array, is_target: bool) -> bool:
+    """Whether distinct cells such as ``rock; pop`` are lists.
+
+    In lists the same label comes now first and now later, as no part of ``Paris, France`` does.
+    Between spaces, ``very good`` does too, so there it takes many more lists than labels, and none
+    that has a repeat or is another in a new order, as the words of a text would be.
+    """
+    sample = cells[:5000].cast(pa.string())
+    for mark in LIST_SEPARATORS + " " * is_target:
+        if not pc.any(pc.match_substring(sample, mark)).as_py():
+            continue
+        lists = [[part.strip(" []") for part in cell.split(mark)] for cell in sample.to_pylist()]
+        firsts = {parts[0] for parts in lists}
+        later = {part for parts in lists for part in parts[1:] if part}
+        labels = firsts | later
+        if not later or 2 * len(later & firsts) < len(later) or len({*map(len, lists)}) < 2:
+            continue
+        if mark == " " and not (
+            2 * len(labels) <= len(lists) == len({*map(frozenset, lists)})
+            and all(len(set(parts)) == len(parts) for parts in lists)
+        ):
+            continue
+        if len(labels) < len(lists) and np.mean([*map(len, labels)]) <= _LONGEST_LABEL:
+            return is_target or len(labels) <= _MAX_LABELS
+    return False
+
+
+def level_kind(name: str, levels: Levels, is_target: bool = False) -> Kind:
+    """The kind of a column that is not numeric: any but ``number``."""
     cells, rows = levels.cells, int(levels.counts.sum())
     if levels.categorical or not rows:
         return "category"
@@ -102,6 +168,8 @@ def level_kind(name: str, levels: Levels) -> Kind:
     strays = len(sample) - dates - missing
     if dates and (strays <= 0.1 * dates or (strays == 1 and dates >= 4)):
         return "date"
+    if _lists_labels(cells, is_target):
+        return "labels"
     distinct = len(cells) / rows
     if distinct == 1 and rows > 2 and _is_key(name):
         return "id"

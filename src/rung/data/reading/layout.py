@@ -1,7 +1,8 @@
 """Finding the header and the first row of data among the top rows of a sheet.
 
 The lower rows show which columns hold figures (numbers or dates). A header has words above those
-columns; a title fills less of the width than the header that follows it.
+columns; a title fills less of the width than the header that follows it. A header goes on over
+further rows while its rows leave columns unnamed or named alike.
 """
 
 import re
@@ -16,11 +17,17 @@ import pyarrow as pa
 from rung.core.errors import RungError, listing
 from rung.data.reading.cells import MISSING, among, count_with_noun, format_cell
 from rung.data.reading.dates import parse_dates
-from rung.data.reading.numbers import FORM, UNIT, NumberFormat, parse_numbers
-from rung.data.reading.sheet import Known, check_unnamed_width, name_columns, number_columns
+from rung.data.reading.numbers import BOUND, FORM, UNIT, NumberFormat, parse_numbers
+from rung.data.reading.sheet import (
+    UNNAMED,
+    Known,
+    check_unnamed_width,
+    name_columns,
+    number_columns,
+)
 
-HEAD_ROWS = 100
 MAX_TITLES = 40
+MAX_HEADER_ROWS = 3
 RULE = re.compile(r":?[-=]{3,}:?")
 UNITS = re.compile(
     r"[(\[].{0,20}[)\]]|[-%#°$€£¥]|°?[cfk]|[kmcµn]?(?:g|m|l|s|w|wh|pa|hz|v|j)[23²³]?(?:/\w{1,4})?"
@@ -50,7 +57,7 @@ class TableHead:
         numbers, shape = parse_numbers(text), (len(rows), width)
         self.values = numbers.values.clip(-1e15, 1e15).reshape(shape)
         self.filled = (numbers.tags != NumberFormat.BLANK).reshape(shape)
-        figure = numbers.tags & FORM >= NumberFormat.PLAIN
+        figure = (numbers.tags & FORM >= NumberFormat.PLAIN) & (numbers.tags & BOUND == 0)
         figure[~figure] = parse_dates(text.filter(~figure)).valid
         self.figure = figure.reshape(shape)
         self.measured = (numbers.tags & UNIT > 0).reshape(shape)
@@ -112,8 +119,10 @@ class TableHead:
         cover, below = self.cover[row], self.below(row)[:MAX_TITLES]
         if not cover or self.rows[row][0].startswith("```"):
             return True
-        if not below.size or self.used < 2:
+        if not below.size:
             return False
+        if self.used < 2:
+            return row < self._lone_name()
         if cover == 1 and self.word[row].any() and (self.used > 2 or self.filled[row, 0]):
             return bool(self.cover[below].max() > 1)
         comment = self.rows[row][0].startswith("# ")
@@ -129,6 +138,70 @@ class TableHead:
                 return True
         wide = [later for later in below if self.lengths[later] >= self.usual]
         return self.lengths[row] * 2 <= self.used and bool(wide) and not self.figure[wide[0]].any()
+
+    def _lone_name(self) -> int:
+        """In one column, the row of a name that a blank row sets apart from titles; or else 0."""
+        blanks = np.flatnonzero(self.cover[: self.body[-1]] == 0)
+        if not blanks.size or not 0 < blanks[0] <= 5 or np.ptp(blanks) >= len(blanks):
+            return 0
+        titles, name = [row[0] for row in self.rows[: blanks[0]]], int(blanks[-1]) + 1
+        are_titles = all(" " in title for title in titles) and (
+            len(titles) == 1 or any(re.search(r"\d{4}", title) for title in titles)
+        )
+        is_name = re.fullmatch(r"[^\W\d]\w*", self.rows[name][0]) and self.below(name).size > 1
+        return name if are_titles and is_name else 0
+
+    def joined(self, first: int, last: int) -> list[str]:
+        """The names that these rows give together. A group's name runs on over its columns."""
+        if first == last:
+            return self.rows[first][: self.lengths[first]]
+        rows = [list(self.rows[row]) for row in range(first, last + 1)]
+        for level, upper in enumerate(rows[:-1]):
+            divided = self.filled[first + level + 1 : last + 1].any(axis=0)
+            for at in range(1, len(upper)):
+                same_group = all(row[at] == row[at - 1] for row in rows[:level])
+                if not upper[at] and divided[at] and divided[at - 1] and same_group:
+                    upper[at] = upper[at - 1]
+        names = [" ".join(dict.fromkeys(filter(None, cells))) for cells in zip(*rows, strict=True)]
+        if self.filled[last, 1:].all():  # Then a name that is the only one of its kind will do.
+            counts = Counter(own := self.rows[last])
+            names = [
+                own[at] if own[at] and counts[own[at]] == 1 else names[at] for at in range(len(own))
+            ]
+        return names[: max(self.lengths[first : last + 1])]
+
+    def completes(self, names: Sequence[str], row: int) -> bool:
+        """Whether ``row`` has cells for columns that ``names`` leave unnamed or name alike."""
+        counts = Counter(names)
+        lacking = [at for at, name in enumerate(names) if not name or counts[name] > 1]
+        return bool(self.filled[row, lacking].any())
+
+    def header_rows(self, top: int) -> tuple[int, int]:
+        """The first and last rows of the header that takes in the row ``top``."""
+        first = last = top
+        while last - first + 1 < MAX_HEADER_ROWS:
+            names = self.joined(first, last)
+            if first and self._names_groups(first - 1) and self.completes(names, first - 1):
+                first -= 1
+            elif self._names_parts(last + 1) and self.completes(names, last + 1):
+                last += 1
+            else:
+                break
+        return first, last
+
+    def _names_groups(self, row: int) -> bool:
+        """Unlike a title, such a row is as long as the table, and has cells past its start."""
+        is_spread = self.cover[row] > 1 or not self.filled[row, 0]
+        return self.lengths[row] >= self.usual and is_spread and self.variety(row) < self.used
+
+    def _names_parts(self, row: int) -> bool:
+        if not self.below(row).size or self.is_units(row, certain=True):
+            return False
+        columns = self._mostly_figures(self.below(row))
+        upper_gaps = ~self.filled[row - 1, 1:].all() or self.variety(row - 1) < self.cover[row - 1]
+        if not (columns.any() and upper_gaps) or self.cover[row] < 2:
+            return False
+        return self.is_run(row) or not self.figure[row, columns].any()
 
     def is_header(self, row: int) -> bool:
         below = self.below(row)
@@ -167,6 +240,9 @@ def find_layout(
         raise RungError(f"{source} is empty.")
     head = TableHead(rows)
     top, has_header = _top(head, header, known)
+    last = top
+    if has_header:
+        top, last = _header_rows(head, top, known)
     remarks = {}
     if titles := [next(filter(None, row)) for row in head.rows[:top] if any(row)]:
         count = count_with_noun(len(titles), "row")
@@ -181,15 +257,22 @@ def find_layout(
             )
         return TableLayout(names, top, remarks)
 
-    cells = head.rows[top][: head.lengths[top]]
+    cells = head.joined(top, last)
+    if last > top:
+        remarks["header"] = f"Joined the {last - top + 1} rows of the header into names."
     if _has_row_names(head, len(cells)):
         cells = ["", *cells]
         remarks["row names"] = "The header is one cell short, so each row's first is its name."
     names = name_columns(cells)
     if renamed := [name for name, cell in zip(names, cells, strict=True) if cell and name != cell]:
         remarks["copies"] = f"Repeated column names were numbered: {listing(renamed)}."
-    start = top + 1
-    if head.is_units(start, certain=known is not None):
+    start = last + 1
+    if start + 1 < len(head.rows) and head.rows[start + 1][0].startswith('{"ImportId":'):
+        remarks["units"] = "Skipped Qualtrics' 2 rows of questions and ids below the header."
+        start += 2
+    elif last > top and not names[0].removeprefix(UNNAMED + "0") and _is_index_name(head, start):
+        names[0], start = head.rows[start][0], start + 1
+    elif head.is_units(start, certain=known is not None):
         units = listing(filter(None, head.rows[start]))
         remarks["units"] = f"Skipped 1 row of units below the header: {units}."
         start += 1
@@ -211,6 +294,25 @@ def _top(head: TableHead, header: bool | None, known: Known | None) -> tuple[int
         (row for row in candidates if not head.is_title(row)), int(np.argmax(head.cover > 0))
     )
     return top, head.is_header(top) if header is None else header
+
+
+def _header_rows(head: TableHead, top: int, known: Known | None) -> tuple[int, int]:
+    """The header's first and last rows. In a later file, those that give training's names."""
+    if not known or known.numbered:
+        return head.header_rows(top)
+    firsts = range(max(top - MAX_HEADER_ROWS + 1, 0), min(top + MAX_HEADER_ROWS, len(head.rows)))
+    spans = [(top, top)] + [
+        (first, last)
+        for first in firsts
+        for last in range(first + 1, min(first + MAX_HEADER_ROWS, len(head.rows)))
+        if any(" " in name for name in known.names)
+    ]
+    return max(spans, key=lambda span: (known.matches(head.joined(*span)), span[0] - span[1]))
+
+
+def _is_index_name(head: TableHead, row: int) -> bool:
+    """pandas gives the name of its index a row of its own, below a header of several rows."""
+    return row < len(head.rows) and head.cover[row] == 1 and head.word[row, 0]
 
 
 def _has_row_names(head: TableHead, named: int) -> bool:

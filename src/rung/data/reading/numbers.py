@@ -6,7 +6,7 @@ file shows that their mark groups thousands. So a column is parsed once, chunk b
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import IntEnum
 from functools import cached_property
@@ -38,17 +38,31 @@ class NumberFormat(IntEnum):
 
 
 # A cell's tag is its form plus these flags.
-FORM, PERCENT, UNIT = 15, 16, 32
+FORM, PERCENT, UNIT, BOUND = 15, 16, 32, 64
 
 CURRENCY = r"(?:[A-Z]{0,2}[$¢£¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
+SAME_CURRENCY = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "JP¥": "¥"} | {
+    **{"CNY": "CN¥", "CAD": "C$", "CA$": "C$", "AUD": "A$", "AU$": "A$"},
+    **{"INR": "₹", "Rs": "₹", "Rs.": "₹"},
+}
 LETTERS = "a-zA-Z°μΩа-я一-鿿"  # The class of all letters takes far longer to compile.
 FORMATTED = (
-    rf"^(?P<open>\(?)(?P<sign>[-+]?) ?{CURRENCY}? ?(?P<inner>[-+(]?)"
+    rf"^(?P<open>\(?)(?P<sign>[-+]?) ?(?P<before>{CURRENCY}?) ?(?P<inner>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
-    rf" ?(?:{CURRENCY}|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
+    rf" ?(?:(?P<after>{CURRENCY})|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
 )
+CENSORED_AT = r"^[<>≤≥]=? ?"  # A laboratory's <5 is a bound, and not a missing value.
+CLOCK = (
+    r"^(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?:(?P<hours>\d{1,4}):)?"
+    r"(?P<minutes>\d{1,3}):(?P<seconds>[0-5]\d(?:\.\d+)?)$"
+)
+ISO_DURATION = (
+    r"^(?P<minus>-?)P(?:(?P<days>-?\d+)D)?T(?:(?P<hours>\d+)H)?(?:(?P<minutes>\d+)M)?"
+    r"(?:(?P<seconds>\d+(?:\.\d+)?)S)?$"
+)
+LONG_CLOCK, SHORT_CLOCK = "h:mm:ss", "m:ss"
 BARE = r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"
-ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e"})
+ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e", "q2", "q3"})
 MAGNITUDES = frozenset({"k", "m", "b", "bn", "mn", "mio", "thousand", "million", "billion"})
 MAX_WORDS = 50
 
@@ -76,6 +90,7 @@ class Numbers:
     tags: np.ndarray
     words: tuple[str, ...] = ()
     units: frozenset[str] = frozenset()
+    currencies: frozenset[str] = frozenset()
 
     @cached_property
     def forms(self) -> Counter[NumberFormat]:
@@ -92,6 +107,8 @@ class Numbers:
     @property
     def unit(self) -> str | None:
         """The column's one unit. ``5 kg`` beside ``300 g``, or ``2k`` beside ``300``, has none."""
+        if self.units == {LONG_CLOCK, SHORT_CLOCK}:
+            return f"{LONG_CLOCK} or {SHORT_CLOCK}"
         if len(self.units) != 1:
             return None
         (unit,) = self.units
@@ -137,6 +154,16 @@ def parse_numbers(cells: Cells) -> Numbers:
     return numbers
 
 
+def censoring(cells: Cells) -> np.ndarray:
+    """-1 for each cell such as ``<5``, 1 for each such as ``>200``, and 0 for all others."""
+    text = as_text(cells)
+    below, above = (
+        as_numpy(pc.match_substring_regex(text, rf"^[{signs}]=? ?\D?[\d.]"))
+        for signs in ("<≤", ">≥")
+    )
+    return above.astype(np.float64) - below
+
+
 def _native(cells: pa.Array) -> Numbers:
     values = np.array(as_numpy(cells.cast(pa.float64(), safe=False)))
     tags = np.where(np.isnan(values), NumberFormat.BLANK, NumberFormat.PLAIN).astype(np.uint8)
@@ -171,7 +198,7 @@ def _from_text(text: pa.Array) -> Numbers:
     distinct = text.filter(rest).dictionary_encode()
     formatted, codes = _parse_formatted(distinct.dictionary), as_numpy(distinct.indices)
     values[rest], tags[rest] = formatted.values[codes], formatted.tags[codes]
-    return Numbers(values, tags, formatted.words, formatted.units)
+    return replace(formatted, values=values, tags=tags)
 
 
 def _commas_to_points(text: pa.Array) -> pa.Array:
@@ -207,17 +234,24 @@ def _bare(written: pa.Array) -> Numbers:
 
 
 def _parse_formatted(text: pa.Array) -> Numbers:
-    """Numbers with grouped digits, a currency, a unit or an accountant's minus."""
+    """Numbers with grouped digits, a currency, a unit, a bound or an accountant's minus."""
     tidy = text
     if not pc.all(pc.string_is_ascii(text)).as_py():
         tidy = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), "[−–]", "-")
         tidy = pc.replace_substring(tidy, "’", "'")
+    bound, currencies = (
+        as_numpy(pc.match_substring_regex(tidy, CENSORED_AT)),
+        pa.repeat("", len(text)),
+    )
     if pc.all(pc.match_substring_regex(tidy, r"^-?\d[\d.,]*$")).as_py():
         digits, power = pc.utf8_ltrim(tidy, "-"), pa.scalar("")
         unit, sound = pa.repeat("", len(text)), np.ones(len(text), bool)
         negative = as_numpy(pc.starts_with(tidy, "-"))
     else:
-        parts = pc.extract_regex(tidy, FORMATTED)
+        bare = pc.replace_substring_regex(tidy, CENSORED_AT, "") if bound.any() else tidy
+        parts = pc.extract_regex(bare, FORMATTED)
+        before = parts.field("before")
+        currencies = pc.if_else(pc.equal(parts.field("after"), ""), before, parts.field("after"))
         digits, power, unit = (parts.field(name) for name in ("digits", "power", "unit"))
         around = (parts.field(name) for name in ("open", "sign", "inner", "close"))
         signs = pc.binary_join_element_wise(*around, "")
@@ -241,11 +275,41 @@ def _parse_formatted(text: pa.Array) -> Numbers:
     measured = parsed & ~percent & as_numpy(pc.not_equal(unit, ""))
     tags[percent] |= PERCENT
     tags[measured] |= UNIT
+    tags[parsed & bound] |= BOUND
+    units = set(pc.unique(unit.filter(measured))[:MAX_WORDS].to_pylist())
     if not parsed.all():
+        units |= _parse_durations(tidy, values, tags)
         tags[among(tidy, MISSING)] = NumberFormat.MARKER
         for word, value in (("false", 0), ("true", 1)):
             truth = among(tidy, frozenset({word}))
             values[truth], tags[truth] = value, NumberFormat.TRUTH
     words = text.filter(tags == NumberFormat.WORD)[:MAX_WORDS].to_pylist()
-    units = pc.unique(unit.filter(measured))[:MAX_WORDS].to_pylist()
-    return Numbers(values, tags, tuple(words), frozenset(units))
+    signs = set(pc.unique(currencies.filter(parsed)).to_pylist()) - {""}
+    money = frozenset(SAME_CURRENCY.get(sign, sign) for sign in signs)
+    return Numbers(values, tags, tuple(words), frozenset(units), money)
+
+
+def _parse_durations(text: pa.Array, values: np.ndarray, tags: np.ndarray) -> set[str]:
+    """Fill in the seconds of cells such as ``1:21:30`` and ``PT5M``, and return their units."""
+    units = set()
+    for pattern in (CLOCK, ISO_DURATION):
+        if not (fits := as_numpy(pc.match_substring_regex(text, pattern))).any():
+            continue
+        parts = pc.extract_regex(text.filter(fits), pattern)
+        days, hours, minutes, seconds = (
+            numeric_field(parts, name) for name in ("days", "hours", "minutes", "seconds")
+        )
+        sign = np.where(as_numpy(pc.equal(parts.field("minus"), "-")), -1, 1)
+        values[fits] = sign * (((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+        tags[fits] = NumberFormat.PLAIN | UNIT
+        short = as_numpy(pc.equal(parts.field("hours"), "")) & (pattern == CLOCK)
+        units |= {SHORT_CLOCK if is_short else LONG_CLOCK for is_short in np.unique(short)}
+    return units
+
+
+def numeric_field(parts: pa.StructArray, name: str, absent: int = 0) -> np.ndarray:
+    """A named group of a regular expression's matches, as numbers."""
+    if parts.type.get_field_index(name) < 0:
+        return np.full(len(parts), float(absent))
+    text = parts.field(name)
+    return as_numpy(pc.if_else(pc.equal(text, ""), str(absent), text).cast(pa.float64()))

@@ -101,9 +101,10 @@ class Earlier:
 
     def _add(self, name: str, finished: Numbers, source: str) -> None:
         self.sums[name] = self.sums.get(name, 0.0) + float(np.nansum(finished.values))
-        if finished.unit and self.units.setdefault(name, finished.unit) != finished.unit:
+        unit = min(finished.currencies, default=finished.unit)
+        if unit and ":" not in unit and self.units.setdefault(name, unit) != unit:
             raise RungError(
-                f"Column {name!r} of {source} is in {finished.unit!r}, and the rows above are in "
+                f"Column {name!r} of {source} is in {unit!r}, and the rows above are in "
                 f"{self.units[name]!r}. Convert it."
             )
 

@@ -5,7 +5,7 @@ hold something else is read a second time.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -22,7 +22,8 @@ from rung.data.reading.cells import count_with_noun, level_key
 from rung.data.reading.columns import Draft, TypeInference
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import given_values, replace_codes
-from rung.data.reading.numbers import NumberFormat, Numbers
+from rung.data.reading.nested import CENSORED
+from rung.data.reading.numbers import BOUND, NumberFormat, Numbers
 from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet
 from rung.data.reading.sources import ArraySheet, Source, open_sheet
@@ -52,18 +53,29 @@ def read_table(
     file's columns. The columns in ``cells`` are also returned untyped, as are those in
     ``optional``, which may be absent. A table beyond a ``capacity`` is cached or sampled.
     """
-    return Request.of(source, reading, stored, cells, optional, header, skip).read(capacity)
+    request = Request.of(source, reading, stored, cells, optional, header, skip)
+    table = request.read(capacity)
+    if not request.censored:
+        return table
+    del table  # Only now is it known which columns need a flag beside them.
+    flags: dict[str, Kind] = dict.fromkeys(request.censored, "number")
+    flagged = reading.model_copy(update={"type": reading.type | flags})
+    return Request.of(source, flagged, stored, cells, optional, header, skip).read(capacity)
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """An open sheet and the columns to read of it, by position. A later file has ``types``."""
+    """An open sheet and the columns to read of it, by position. A later file has ``types``.
+
+    Reading fills ``censored`` with the names of the flags that inputs such as ``<5`` still lack.
+    """
 
     body: Body
     reading: Reading
     wanted: Mapping[int, Kind | None]
     types: Mapping[int, ColumnType]
     untyped: Mapping[str, int]
+    censored: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -79,8 +91,8 @@ class Request:
         known = None
         if stored is not None:
             names = tuple(header or dict.fromkeys([*(c.name for c in stored), *cells, *optional]))
-            known = Known(names, tuple(optional))
-        sheet = open_sheet(source, reading, known)
+            known = Known(names, tuple(optional), tuple(stored))
+        sheet = open_sheet(source, reading, known, [*cells, *skip])
         untyped = {name: _position(name, sheet) for name in cells} | _present(optional, sheet)
         if stored is None:
             wanted = _wanted(sheet, reading, skip, set(untyped.values()))
@@ -128,6 +140,18 @@ class Request:
             (gathered := self.gatherer(Selection.of(sheet, extent, columns, capacity))).run()
         return gathered
 
+    def _missing_flags(self, drafts: Sequence[Draft]) -> list[str]:
+        taken = {
+            *self.sheet.names,
+            *(self.sheet.names[at] + CENSORED for at in self.untyped.values()),
+        }
+        return [
+            flag
+            for draft in drafts
+            if draft.type.kind == "number" and isinstance(draft.content, Numbers)
+            if draft.content.flagged(BOUND) and (flag := draft.type.name + CENSORED) not in taken
+        ]
+
     def read(self, capacity: Capacity | None = None) -> Table:
         sheet, later = self.sheet, self.body.predicting
         gathered = self._gather(capacity)
@@ -140,6 +164,7 @@ class Request:
         else:
             empty = _empty_margins(sheet, contents, keep=set(self.untyped.values()))
             drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
+            self.censored.extend(self._missing_flags(drafts))
         del contents
 
         inference = TypeInference(sheet, self.reading, drafts, gathered.places)
@@ -200,6 +225,7 @@ def _rare_keys(sheet: Sheet, wanted: Mapping[int, Kind | None]) -> list[Finding]
 def _infer(first: Pass, contents: Contents) -> list[Draft]:
     sheet, given, store = first.body.sheet, first.wanted, first.selection.store
     mistaken: dict[int, Kind | None] = {}
+    numbers: Contents = {}
     for position, content in contents.items():
         release()
         if given[position]:
@@ -207,6 +233,8 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
         if isinstance(content, Numbers):
             if not kinds.holds_numbers(content):
                 mistaken[position] = "category"
+            elif kinds.may_be_versions(sheet.names[position], content):
+                mistaken[position], numbers[position] = "category", content
         elif kinds.might_hold_numbers(content) and kinds.holds_numbers(parsed := content.numbers()):
             contents[position] = replace(
                 parsed, values=store.held(parsed.values), tags=store.held(parsed.tags)
@@ -215,6 +243,7 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
         second = Pass(first.body, mistaken, selection=first.selection, na_values=first.na_values)
         second.run(first.rows)
         contents |= second.contents()
+        contents |= {at: numbers[at] for at in numbers if not kinds.are_versions(contents[at])}
 
     drafts, annotations = [], identifiers.annotation_columns(sheet.names)
     for position, content in contents.items():
@@ -222,15 +251,21 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
         if not kind and isinstance(content, Numbers):
             kind = "number" if isinstance(sheet, ArraySheet) else kinds.number_kind(name, content)
         elif not kind and isinstance(content, Levels):
-            kind = kinds.level_kind(name, content)
+            kind = kinds.level_kind(name, content, position in first.untyped)
         assert kind
         withheld = ""
-        if not given[position]:
+        declared = sheet.declared.get(position)
+        if declared and declared.kind == kind == "id":
+            withheld = declared.withheld
+        elif not given[position]:
             if name in annotations and position not in first.untyped:
                 withheld = identifiers.ANNOTATION
             elif kind != "date" and (what := identifiers.personal_data(name, content)):
                 withheld = f"holds {what}, and a model would store what it learned of each person"
-        column = ColumnType(name, "id" if withheld else kind, withheld=withheld)
+        listed = position in sheet.listed
+        column = ColumnType(name, "id" if withheld else kind, withheld=withheld, listed=listed)
+        if kind == "date":
+            column = replace(column, last_year=kinds.last_year(name))
         drafts.append(Draft(column, content, store=store))
         release()
     return drafts
@@ -263,8 +298,10 @@ def _wanted(
     for name in reading.na_values if isinstance(reading.na_values, dict) else ():
         _position(name, sheet)
     given = {_position(name, sheet): kind for name, kind in reading.type.items()}
-    skipped = {_position(name, sheet) for name in skip}
-    skipped |= sheet.rare.keys() - given.keys() - needed
+    skipped = sheet.with_inner(_position(name, sheet) for name in skip)
+    skipped |= sheet.with_inner(needed) - needed  # The parts of a target are no inputs.
+    skipped |= (sheet.rare.keys() | sheet.hidden) - given.keys() - needed
+    given = {at: column.kind for at, column in sheet.declared.items()} | given
     return {at: given.get(at) for at in range(len(sheet.names)) if at not in skipped}
 
 

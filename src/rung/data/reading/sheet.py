@@ -1,26 +1,30 @@
 """What every source comes down to: named columns that can be read, and read again, in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from rung.core.errors import RungError
 from rung.data.cache import Cache
-from rung.data.reading.cells import Cells, format_cell, level_key
+from rung.data.reading.cells import Cells, format_cell, level_key, pack
+from rung.data.table import ColumnType
 from rung.settings import Reading
 
 Chunk = dict[int, Cells]  # Some rows of the columns at these positions.
 CHUNK_CELLS = 1_000_000
 UNNAMED = "Unnamed: "
+HEAD_ROWS = 100
+_CELLS_A_VALUE = 200
 _SHORT_CELL = 10  # bytes
 
 
 @dataclass(frozen=True)
 class Known:
-    """The columns of the training file, and those of them that a later file may lack."""
+    """The training file's columns, those that a later file may lack, and the types to read."""
 
     names: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    types: tuple[ColumnType, ...] = ()
 
     @cached_property
     def keys(self) -> frozenset[str]:
@@ -71,6 +75,11 @@ class Sheet:
     In a ``laid_out`` sheet a person may have put other things than data among the rows. One that is
     given a ``cache`` is large for memory, and may use it to make its chunks. ``rare`` counts the
     cells of each column that is too sparse to be read unasked.
+
+    The source may know that columns hold lists or objects (``nested``). Once those are opened, a
+    column may have others ``within`` it, and be ``hidden`` unless it is asked for. Those whose
+    cells are lists are ``listed``, and some have a ``declared`` type. ``width`` is the cells in a
+    row, if that is more than its columns.
     """
 
     source: str
@@ -80,6 +89,12 @@ class Sheet:
     remarks: dict[str, str] = field(default_factory=dict)
     cache: Cache | None = None
     rare: dict[int, int] = field(default_factory=dict)
+    nested: set[int] = field(default_factory=set)
+    within: dict[int, list[int]] = field(default_factory=dict)
+    hidden: set[int] = field(default_factory=set)
+    listed: set[int] = field(default_factory=set)
+    declared: dict[int, ColumnType] = field(default_factory=dict)
+    width: int = 0
 
     def extent(self) -> Extent:
         """Found without parsing the rows."""
@@ -89,9 +104,39 @@ class Sheet:
         """The rows in order. A laid-out sheet gives every column, wanted or not."""
         raise NotImplementedError
 
+    def head(self, wanted: Sequence[int]) -> Chunk:
+        """The first ``HEAD_ROWS`` rows of these columns, for which little of the source is read."""
+        chunk = next(self.chunks(wanted), {})
+        return {at: chunk[at][:HEAD_ROWS] if chunk else pack([]) for at in wanted}
+
+    @property
+    def textual(self) -> Sequence[int]:
+        """The columns that the source does not know to be numbers."""
+        return range(len(self.names))
+
     @property
     def chunk_rows(self) -> int:
-        return max(1000, CHUNK_CELLS // max(1, len(self.names)))
+        return max(1000, CHUNK_CELLS // max(1, len(self.names), self.width))
+
+    def with_inner(self, positions: Iterable[int]) -> set[int]:
+        """These columns, and all that lie within them."""
+        outer = set(positions)
+        inner = [at for position in outer for at in self.within.get(position, ())]
+        return outer | self.with_inner(inner) if inner else outer
+
+
+def columns_of(rows: Sequence[Sequence[object]], wanted: Sequence[int]) -> Chunk:
+    """Rows as a chunk. A short row has missing values."""
+    return {at: pack([row[at] if at < len(row) else None for row in rows]) for at in wanted}
+
+
+def rare_columns(counts: Sequence[int], rows: int) -> dict[int, int]:
+    """The rarest columns, without which the table's size is in proportion to its filled cells."""
+    room = max(_CELLS_A_VALUE * sum(counts), CHUNK_CELLS) // max(rows, 1)
+    if len(counts) <= room:
+        return {}
+    bar = sorted(counts, reverse=True)[room]
+    return {at: count for at, count in enumerate(counts) if count <= bar}
 
 
 def name_columns(header: Sequence[object]) -> list[str]:

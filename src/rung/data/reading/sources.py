@@ -1,11 +1,10 @@
-"""Each kind of source as a ``Sheet``: workbooks, Parquet, JSON, frames, arrays and records."""
+"""Each kind of source as a ``Sheet``: a file by its format, a frame, an array or records."""
 
-import io
-import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,13 +13,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rung.core.errors import RungError, listing
-from rung.data.reading import row_groups
-from rung.data.reading.cells import Cells, pack
+from rung.core.errors import RungError
+from rung.data.reading import fasttext, hub, row_groups, statistics
+from rung.data.reading.cells import Cells, is_embedded_file, pack
 from rung.data.reading.delimited import DelimitedSheet
-from rung.data.reading.layout import HEAD_ROWS, find_layout
+from rung.data.reading.json_rows import MAX_DEPTH, JsonRows, holds_rows, too_deep
+from rung.data.reading.nested import unnest
+from rung.data.reading.numbers import is_numeric
 from rung.data.reading.sheet import (
-    CHUNK_CELLS,
+    HEAD_ROWS,
     Chunk,
     Extent,
     Known,
@@ -29,73 +30,128 @@ from rung.data.reading.sheet import (
     check_width,
     name_columns,
     number_columns,
+    rare_columns,
 )
-from rung.data.reading.streams import (
-    COMPRESSIONS,
-    find_encoding,
-    format_suffix,
-    open_bytes,
-    open_text,
-)
-from rung.data.reading.workbooks import read_worksheet
+from rung.data.reading.streams import format_suffix, seekable
+from rung.data.reading.workbooks import WorkbookSheet
+from rung.data.trees import File, Member
 from rung.settings import Reading
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]
+Source: TypeAlias = (
+    str | os.PathLike[str] | Member | hub.Shards | pd.DataFrame | np.ndarray | Sequence[Any]
+)
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson")
-MAX_DEPTH = 64
+_MARKUP = (".xml", ".html", ".htm", ".yaml", ".yml", ".sql")
 _NESTED = frozenset({list, tuple, dict})
-_CELLS_A_VALUE = 200
-_OBJECTS = re.compile(rb"[^!-~]*\[[^!-~]*\{")  # past a byte-order mark, and UTF-16's zeros
+_INSIDE_A_NUMBERED = re.compile(r"\d+[.\[]")
+_FEW_COLUMNS = 200
 
 
 def is_table_name(name: str | os.PathLike[str]) -> bool:
     """Whether a name has a table's suffix. ``.json`` does not count, as it holds much else."""
-    return format_suffix(Path(name)) in (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES)
+    suffixes = (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES, *statistics.SUFFIXES)
+    return format_suffix(Path(name)) in suffixes
 
 
-def is_table(path: str | os.PathLike[str]) -> bool:
-    """Whether a file is a table, by its name or, for JSON, by beginning as an array of objects."""
-    if format_suffix(file := Path(path)) != ".json" or not file.is_file():
-        return is_table_name(file)
-    with open_bytes(file, Reading()) as stream:
-        return bool(_OBJECTS.match(stream.read(1024)))
+def is_table(path: str | os.PathLike[str] | Member) -> bool:
+    """Whether a file is a table, by its name or, for JSON, by how it begins."""
+    file = path if isinstance(path, Member) else Path(path)
+    if format_suffix(file) != ".json" or not (isinstance(file, Member) or file.is_file()):
+        return is_table_name(str(file))
+    return holds_rows(file)
 
 
-def open_sheet(source: Source, reading: Reading, known: Known | None) -> Sheet:
-    """Open a path, a DataFrame, an array or a list of dicts as a ``Sheet``."""
-    if isinstance(source, str | os.PathLike):
-        sheet = _file_sheet(Path(source).expanduser(), reading, known)
-    elif isinstance(source, pd.DataFrame):
-        sheet = FrameSheet(source, "the DataFrame", known)
-    elif hasattr(source, "to_pandas"):
-        sheet = FrameSheet(source.to_pandas(), "the table", known)
-    elif isinstance(source, list | tuple) and (not source or isinstance(source[0], Mapping)):
-        sheet = RecordSheet(source, "the list of rows", known)
-    else:
-        sheet = ArraySheet(_grid(source, reading), "the array", known)
+def open_sheet(
+    source: Source, reading: Reading, known: Known | None, named: Sequence[str] = ()
+) -> Sheet:
+    """Open a source as a ``Sheet``, with columns for the structure in its cells.
+
+    ``named`` are the columns that the caller knows by name, such as the targets.
+    """
+    own = known and replace(
+        known, names=tuple(name for name in known.names if not _INSIDE_A_NUMBERED.match(name))
+    )
+    sheet = open_as_given(source, reading, own if own and own.numbered else known)
+    check_width(len(sheet.names), sheet.source, reading)
+    sheet = unnest(sheet, reading, known, named)
     check_width(len(sheet.names), sheet.source, reading)
     return sheet
 
 
-def _file_sheet(path: Path, reading: Reading, known: Known | None) -> Sheet:
+def open_as_given(source: Source, reading: Reading, known: Known | None) -> Sheet:
+    """Open a path, a DataFrame, an array or a list of dicts, with the columns that it has."""
+    if isinstance(source, str | os.PathLike):
+        return _path_sheet(Path(source).expanduser(), reading, known)
+    if isinstance(source, Member):
+        return _file_sheet(source, reading, known)
+    if isinstance(source, hub.Shards):
+        sheets = [_file_sheet(file, reading, known) for file in source.files]
+        return hub.JoinedSheet(str(source), sheets)
+    if isinstance(source, pd.DataFrame):
+        return FrameSheet(source, "the DataFrame", known)
+    if hasattr(source, "to_pandas"):
+        return FrameSheet(source.to_pandas(), "the table", known)
+    if isinstance(source, list | tuple) and (not source or isinstance(source[0], Mapping)):
+        return RecordSheet(source, "the list of rows", known)
+    return ArraySheet(_grid(source, reading), "the array", known)
+
+
+def first_rows(source: Source, reading: Reading) -> dict[str, list[Any]]:
+    """Each column's first cells, under the names that ``read_table`` gives, from a quick look.
+
+    In a very wide table, the columns that the source knows to be numbers have none.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).expanduser()
+    if isinstance(source, hub.Shards):
+        source = source.files[0]
+    if isinstance(source, Path | Member) and format_suffix(source) in (*JSON_LINES, ".json"):
+        source = list(islice(JsonRows(source, reading), HEAD_ROWS))
+    given = open_as_given(source, reading, None)
+    wanted = given.textual if len(given.names) > _FEW_COLUMNS else range(len(given.names))
+    head = {given.names[at]: cells.tolist() for at, cells in given.head(wanted).items()}
+    rows = [dict(zip(head, row, strict=True)) for row in zip(*head.values(), strict=True)]
+    sheet = unnest(RecordSheet(rows, given.source, None), reading, None, ())
+    cells = sheet.head(range(len(sheet.names)))
+    columns = {sheet.names[at]: cells[at].tolist() for at in cells}
+    return columns | {name: [] for name in given.names if name not in columns}
+
+
+def _path_sheet(path: Path, reading: Reading, known: Known | None) -> Sheet:
     if path.is_dir():
-        raise RungError(f"{path} is a folder. Name the table's file.")
+        splits = list(hub.split_files(path).values())
+        if len(splits) != 1:
+            raise RungError(f"{path} is a folder. Name the table's file.")
+        return open_as_given(splits[0], reading, known)
     if not path.exists():
         raise RungError(f"There is no file {path}.")
     if not path.is_file():
         raise RungError(f"{path} is a pipe or a device. Save the table to a file first.")
-    suffix = format_suffix(path)
+    return _file_sheet(path, reading, known)
+
+
+def _file_sheet(file: File, reading: Reading, known: Known | None) -> Sheet:
+    suffix = format_suffix(file)
     if suffix in WORKBOOKS:
-        return WorkbookSheet(path, reading, known)
+        return WorkbookSheet(file, reading, known)
     if suffix in PARQUET:
-        return ParquetSheet(path, reading)
+        return ParquetSheet(file, reading)
     if suffix in (*JSON_LINES, ".json"):
-        return RecordSheet(JsonRows(path, reading), str(path), known)
-    return DelimitedSheet(path, reading, known)
+        return RecordSheet(JsonRows(file, reading), str(file), known)
+    if suffix in statistics.SUFFIXES:
+        return FrameSheet(statistics.read_frame(file, reading, known), str(file), known)
+    if suffix in _MARKUP:
+        raise RungError(
+            f"{file} is {suffix[1:].upper()}, which rung does not read as a table. "
+            "Save its rows as CSV, Parquet or JSON Lines."
+        )
+    if fasttext.holds_labelled_lines(file, reading):
+        return RecordSheet(fasttext.LabelledLines(file, reading), str(file), known)
+    return DelimitedSheet(file, reading, known)
 
 
 def _grid(source: Any, reading: Reading) -> pd.DataFrame:
@@ -122,6 +178,18 @@ class FrameSheet(Sheet):
         names = number_columns(width, known) if numbered else name_columns(list(frame.columns))
         super().__init__(source, names)
         self.frame = frame
+        for at in self.textual:  # An object column may begin with many missing values.
+            if (column := frame.iloc[:, at]).dtype == object:
+                filled = (cell for cell in column.to_numpy() if pd.isna(cell) is not True)
+                if _is_nested(next(filled, None)):
+                    self.nested.add(at)
+
+    @property
+    def textual(self) -> Sequence[int]:
+        return [at for at, dtype in enumerate(self.frame.dtypes) if dtype.kind in "OSU"]
+
+    def head(self, wanted: Sequence[int]) -> Chunk:
+        return {at: self._cells(self.frame.iloc[:HEAD_ROWS, at]) for at in wanted}
 
     def extent(self) -> Extent:
         return Extent(len(self.frame))
@@ -148,6 +216,10 @@ class FrameSheet(Sheet):
         return pack(column.tolist())
 
 
+def _is_nested(cell: object) -> bool:
+    return isinstance(cell, list | tuple | dict | set | np.ndarray) or is_embedded_file(cell)
+
+
 class ArraySheet(FrameSheet):
     """An array as a sheet. Its maker has chosen the columns, so none is taken for a row number."""
 
@@ -157,7 +229,7 @@ class RecordSheet(Sheet):
 
     def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
         keys: Counter[Any] = Counter()
-        self.count = 0
+        self.count, nested = 0, set[Any]()
         for record in records:
             if not isinstance(record, Mapping):
                 raise RungError(
@@ -165,13 +237,22 @@ class RecordSheet(Sheet):
                 )
             keys.update(record.keys())
             self.count += 1
-            if not _NESTED.isdisjoint(map(type, record.values())) and _is_too_deep(record):
-                raise _too_deep(f"Data row {self.count:,} of {source}")
+            if not _NESTED.isdisjoint(map(type, record.values())):
+                nested.update(key for key, value in record.items() if type(value) in _NESTED)
+                if _is_too_deep(record):
+                    raise too_deep(f"Data row {self.count:,} of {source}")
         self.records, self.keys = records, list(keys)
         if known and not self.count:
             self.keys = list(known.names)
-        rare = _rare_columns(list(keys.values()), self.count)
+        rare = rare_columns(list(keys.values()), self.count)
         super().__init__(source, name_columns(self.keys), rare=rare)
+        self.nested = {at for at, key in enumerate(self.keys) if key in nested}
+
+    def head(self, wanted: Sequence[int]) -> Chunk:
+        return self._chunk(list(islice(self.records, HEAD_ROWS)), wanted)
+
+    def _chunk(self, rows: list[Any], wanted: Sequence[int]) -> Chunk:
+        return {at: pack([row.get(self.keys[at]) for row in rows]) for at in wanted}
 
     def extent(self) -> Extent:
         return Extent(self.count)
@@ -179,16 +260,7 @@ class RecordSheet(Sheet):
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         records = iter(self.records)
         while rows := list(islice(records, self.chunk_rows)):
-            yield {at: pack([row.get(self.keys[at]) for row in rows]) for at in wanted}
-
-
-def _rare_columns(counts: Sequence[int], rows: int) -> dict[int, int]:
-    """The rarest columns, without which the table's size is in proportion to its filled cells."""
-    room = max(_CELLS_A_VALUE * sum(counts), CHUNK_CELLS) // max(rows, 1)
-    if len(counts) <= room:
-        return {}
-    bar = sorted(counts, reverse=True)[room]
-    return {at: count for at, count in enumerate(counts) if count <= bar}
+            yield self._chunk(rows, wanted)
 
 
 def _is_too_deep(record: Mapping[Any, Any]) -> bool:
@@ -200,58 +272,38 @@ def _is_too_deep(record: Mapping[Any, Any]) -> bool:
     return True
 
 
-def _too_deep(place: str) -> RungError:
-    return RungError(
-        f"{place} has lists or objects nested more than {MAX_DEPTH} deep, which is the limit. "
-        "Flatten that value, or remove it."
-    )
-
-
-class JsonRows:
-    """The objects of a JSON Lines file, or of a JSON array."""
-
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.reading, self.encoding = path, reading, find_encoding(path, reading)
-
-    def __iter__(self) -> Iterator[Any]:
-        with open_text(self.path, self.encoding, self.reading) as stream:
-            for number, line in enumerate(stream, 1):
-                if number == 1 and line.lstrip().startswith("["):
-                    yield from self._parse(line + stream.read(), number)
-                elif line.strip():
-                    yield self._parse(line.rstrip(), number)
-
-    def _parse(self, text: str, line: int) -> Any:
-        try:
-            return json.loads(text)
-        except RecursionError:
-            raise _too_deep(f"Line {line:,} of {self.path}") from None
-        except ValueError as error:
-            line += getattr(error, "lineno", 1) - 1
-            raise RungError(
-                f"Line {line:,} of {self.path} is not JSON: {getattr(error, 'msg', error)}. "
-                "A table has one object on each line, or is one array of objects."
-            ) from error
-
-
 class ParquetSheet(Sheet):
-    """A Parquet file as a sheet, without pandas' unnamed index columns."""
+    """A Parquet file as a sheet, with Hugging Face's class names and no unnamed index."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: File, reading: Reading) -> None:
         self.path, self.reading = path, reading
         with self._open() as file:
-            names = file.schema_arrow.names
-        self.fields = [name for name in names if not name.startswith("__index_level_")]
+            schema = file.schema_arrow
+        self.fields = [name for name in schema.names if not name.startswith("__index_level_")]
         if len(set(self.fields)) < len(self.fields):
             raise RungError(f"{path} has two columns of one name. Rename one of them.")
         super().__init__(str(path), name_columns(self.fields))
+        self.class_names = hub.class_names(schema)
+        self.types = [schema.field(name).type for name in self.fields]
+        self.nested = {at for at, kind in enumerate(self.types) if pa.types.is_nested(kind)}
+
+    @property
+    def textual(self) -> Sequence[int]:
+        return [at for at, kind in enumerate(self.types) if not is_numeric(kind)]
+
+    def head(self, wanted: Sequence[int]) -> Chunk:
+        chunk: Chunk = {}
+        for start in range(0, len(wanted), row_groups.COLUMNS_AT_ONCE):
+            band = wanted[start : start + row_groups.COLUMNS_AT_ONCE]
+            chunk |= next(self._chunks(band, HEAD_ROWS), {at: pack([]) for at in band})
+        return chunk
 
     def _open(self) -> Any:
         import pyarrow.parquet
 
         try:
             return pyarrow.parquet.ParquetFile(
-                _seekable(self.path, self.reading), buffer_size=row_groups.BUFFER, pre_buffer=False
+                seekable(self.path, self.reading), buffer_size=row_groups.BUFFER, pre_buffer=False
             )
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
@@ -265,47 +317,16 @@ class ParquetSheet(Sheet):
             return Extent(file.metadata.num_rows, sum(group.total_byte_size for group in groups))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        return self._chunks(wanted, self.chunk_rows)
+
+    def _chunks(self, wanted: Sequence[int], rows: int) -> Iterator[Chunk]:
         fields = [self.fields[position] for position in wanted]
         try:
             with self._open() as file:
-                for columns in row_groups.batches(file, fields, self.chunk_rows, self.cache):
-                    yield dict(zip(wanted, columns, strict=True))
+                for columns in row_groups.batches(file, fields, rows, self.cache):
+                    yield {
+                        at: hub.with_names(cells, self.class_names.get(name))
+                        for at, name, cells in zip(wanted, fields, columns, strict=True)
+                    }
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
-
-
-class WorkbookSheet(Sheet):
-    """One worksheet of an Excel or OpenDocument workbook."""
-
-    def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
-        name, rows, others = read_worksheet(_seekable(path, reading), path, reading)
-        check_width(len(rows[0]) if rows else 0, str(path), reading)
-        layout = find_layout(rows[:HEAD_ROWS], str(path), reading.header, known)
-        super().__init__(str(path), layout.names, laid_out=True, remarks=layout.remarks)
-        self.rows = rows[layout.start :]
-        if others and not reading.sheet:
-            self.remarks["sheet"] = (
-                f"Read the sheet {name!r}, and not {listing(others)}. Choose with --set sheet=NAME."
-            )
-
-    def extent(self) -> Extent:
-        return Extent(len(self.rows))
-
-    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
-        for start in range(0, len(self.rows), self.chunk_rows):
-            columns = zip(*self.rows[start : start + self.chunk_rows], strict=True)
-            yield {at: pack(list(map(_from_workbook, cells))) for at, cells in enumerate(columns)}
-
-
-def _from_workbook(cell: object) -> object:
-    """A workbook holds every number as a float, and a missing value as empty text."""
-    if isinstance(cell, float) and cell.is_integer():
-        return int(cell)
-    return None if cell == "" else cell
-
-
-def _seekable(path: Path, reading: Reading) -> str | io.BytesIO:
-    if path.suffix.lower() not in COMPRESSIONS:
-        return str(path)
-    with open_bytes(path, reading) as stream:
-        return io.BytesIO(stream.read())

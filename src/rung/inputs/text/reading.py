@@ -14,6 +14,7 @@ from rung.core.errors import RungError
 from rung.core.records import Finding
 from rung.core.values import object_array
 from rung.data.reading import is_table, read_table
+from rung.data.reading.fasttext import holds_labelled_lines
 from rung.data.reading.streams import format_suffix
 from rung.data.table import ColumnType, Table
 from rung.data.text import documents
@@ -59,10 +60,16 @@ def is_text_pair(source: Any) -> bool:
 
 def as_texts(cells: Any) -> np.ndarray:
     """``cells`` as texts with one spelling of line ends and accents. A missing value is empty."""
-    texts = ("" if pd.isna(cell) is True else str(cell) for cell in cells)
+    texts = map(_as_text, cells)
     return object_array(
         normalise_unicode(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts
     )
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):  # words, or sentences
+        return " ".join(map(_as_text, cell))
+    return "" if pd.isna(cell) is True else str(cell)
 
 
 def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
@@ -80,6 +87,8 @@ def is_folder(path: Path | None, settings: Settings) -> bool:
 
 def has_columns(path: Path, settings: Settings, names: Sequence[str] = ()) -> bool:
     """Whether a file is a table. A ``.txt`` is if tabs divide it, or if it has the ``names``."""
+    if holds_labelled_lines(path, settings):
+        return True
     if not is_table(path) or format_suffix(path) != ".txt":
         return is_table(path) or path.suffix.lower() == ".zip"
     lines = [line for line in first_lines(path, settings) if line.strip()]
