@@ -12,7 +12,8 @@ class InputSpec:
     """A model's input signature.
 
     A row has ``columns``, and so has a text that came from a table. ``levels`` are the known values
-    of a row's categories. A tensor has a ``shape``, and may hold ``whole`` numbers.
+    of a row's categories. A tensor has a ``shape``, and may hold ``whole`` numbers. ``joint``
+    rows are read together, as a series' history is, and their outputs are not one for each.
     """
 
     kind: Literal["row", "text", "image", "sound", "tensor"]
@@ -20,6 +21,7 @@ class InputSpec:
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     shape: tuple[int, ...] = ()
     whole: bool = False
+    joint: bool = False
 
     @classmethod
     def of_texts(cls, names: tuple[str, ...]) -> "InputSpec":
