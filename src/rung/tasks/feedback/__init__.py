@@ -3,13 +3,13 @@
 from rung.inputs.text.reading import as_texts
 from rung.settings import Settings
 from rung.targets.labels import Targets
+from rung.targets.tags import Tags
 from rung.task import FittedTask
 from rung.tasks.feedback.base import Case, Labelling
 from rung.tasks.feedback.marks import OfBoxes, OfMasks, OfNames, OfOneBox, OfPoints
 from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
 from rung.tasks.sound.transcribe.transcripts import Transcripts, normalise_transcripts
 from rung.tasks.sound.trigger.answers import Alarms
-from rung.tasks.text.tag.answers import Tags
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.faces.task import FacesTask
