@@ -107,12 +107,41 @@ class Album:
     kind: Literal["album"] = "album"
 
 
-Exhibit = Listing | Scores | Heatmap | Map | Scatter | Passages | Album
+@dataclass(frozen=True)
+class Line:
+    """One named line, with any band from ``lows`` to ``highs``. NaN breaks it."""
+
+    name: str
+    xs: tuple[float, ...]
+    ys: tuple[float, ...]
+    lows: tuple[float, ...] = ()
+    highs: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A line chart, whose ``axes`` name x and y. With ``dates``, x is seconds since 1970."""
+
+    title: str
+    lines: tuple[Line, ...]
+    axes: tuple[str, str]
+    hint: str = ""
+    dates: bool = False
+    from_zero: bool = False
+    private: bool = False
+    kind: Literal["lines"] = "lines"
+
+
+Exhibit = Listing | Scores | Heatmap | Map | Scatter | Passages | Album | Lines
 
 
 @dataclass(frozen=True)
 class TaskFigures:
-    """A task's own figures, and the findings that came of making them."""
+    """A task's own figures, and the findings that came of making them.
+
+    Any ``advice`` stands in for the ladder's, as the next step where no finding is grave.
+    """
 
     exhibits: tuple[Exhibit, ...] = ()
     findings: tuple[Finding, ...] = ()
+    advice: str = ""

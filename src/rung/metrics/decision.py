@@ -43,13 +43,15 @@ class Rule:
     """One head's calibration (temperature scaling), decision threshold and conformal quantiles.
 
     Logits are divided by ``temperature``, and a binary head's is then moved by ``shift``. Its
-    positive class is chosen where the calibrated probability exceeds ``threshold``.
+    positive class is chosen where the calibrated probability exceeds ``threshold``. Where a
+    prediction holds the answers of several methods, ``blend`` has their shares.
     """
 
     temperature: float = 1.0
     shift: float = 0.0
     threshold: float = EVEN
     conformal: Conformal = Conformal()
+    blend: tuple[float, ...] = ()
 
     def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
         if self.temperature == 1 and self.shift == 0:
@@ -103,6 +105,15 @@ def chosen(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -
     return answers
 
 
+def check_coverage(coverage: float) -> None:
+    """Refuse a coverage that is no share."""
+    if isinstance(coverage, str):
+        raise RungError(f"coverage is a number between 0 and 1, and not the text {coverage!r}.")
+    if not 0 < coverage < 1:
+        hint = f" For {coverage:g}%, give {coverage / 100:g}." if 1 < coverage < 100 else ""
+        raise RungError(f"--coverage lies between 0 and 1, so it is not {coverage:g}.{hint}")
+
+
 def covering(
     decision: Decision, heads: Sequence[Head], predictions: np.ndarray, coverage: float
 ) -> list[np.ndarray]:
@@ -113,11 +124,7 @@ def covering(
     That is a mask [examples, classes] of the classes in each set, or the ends [examples, 2] of each
     interval. ``predictions`` are calibrated.
     """
-    if isinstance(coverage, str):
-        raise RungError(f"coverage is a number between 0 and 1, and not the text {coverage!r}.")
-    if not 0 < coverage < 1:
-        hint = f" For {coverage:g}%, give {coverage / 100:g}." if 1 < coverage < 100 else ""
-        raise RungError(f"--coverage lies between 0 and 1, so it is not {coverage:g}.{hint}")
+    check_coverage(coverage)
     regions = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         rule, values = decision.rule(index), predictions[:, columns]

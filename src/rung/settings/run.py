@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rung.settings.forecast import ForecastSettings
 from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
 from rung.settings.reading import Reading
@@ -142,6 +143,7 @@ class SamplingSettings(Frozen):
 
 
 class Settings(
+    ForecastSettings,
     SoundSettings,
     GenerativeSettings,
     Resizing,

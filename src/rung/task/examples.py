@@ -63,7 +63,8 @@ class Raw(Generic[C]):
     ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
     ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
-    that makes its examples from other things splits those first, and gives the ``split``. ``prior``
+    that makes its examples from other things splits those first, and gives the ``split``: one by
+    time if it also gives ``times``, and then with the user's shares. ``prior``
     and ``module`` are those of the sources. ``tables``, the names of their ``targets``, and
     ``files`` are what the choice of the split looks at. ``inferred`` are the settings by which
     reading has typed the targets. ``ids`` and ``errors`` are as in ``Examples``.
@@ -101,7 +102,8 @@ class Examples(Generic[X]):
 
     ``truth`` is what they are scored against, and ``labels`` what the loss takes. ``errors``
     explains those that could not be read, which keep their place. ``cache`` holds what has been
-    computed from all of the ``inputs``, such as a frozen backbone's features.
+    computed from all of the ``inputs``, such as a frozen backbone's features. Where examples are
+    not the source's own rows, ``index`` has the columns that stand for ``ids`` in a prediction.
     """
 
     inputs: X
@@ -114,6 +116,7 @@ class Examples(Generic[X]):
     notes: tuple[Finding, ...] = ()
     labels: Any = None
     cache: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    index: pd.DataFrame | None = None
 
     def with_inputs(self, inputs: C, *notes: Finding) -> "Examples[C]":
         """The same examples with other inputs, and with more notes."""

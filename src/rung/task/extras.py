@@ -87,6 +87,9 @@ class Extras:
     """The only remedy, for a model that is none the worse for a gap between train and dev."""
     comparability_key: Mapping[str, Any] = field(default_factory=dict)
     """Scores compare only between runs that agree in all of this."""
+    dependent: bool = False
+    """Whether examples overlap by design, as a series' windows do. Rungs are then not checked for
+    shift or duplicates, and there is no learning curve."""
 
     def __or__(self, other: "Extras") -> "Extras":
         return replace(self, **{name: part for name, part in vars(other).items() if part})

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Set
 
 from rung.core.errors import RungError
 from rung.settings import Reading, Settings, vision
+from rung.settings.forecast import ForecastSettings
 from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
 from rung.settings.recipe import (
@@ -57,6 +58,7 @@ MATCHING = (*vision.FaceSettings.model_fields,)
 FACES = (*Triplets.model_fields, *MATCHING)
 SOUND = (*SoundSettings.model_fields, *SoundAugmentation.model_fields)
 GENERATIVE = (*GibbsSampling.model_fields, *Latents.model_fields, *GenerativeSettings.model_fields)
+FORECAST = (*ForecastSettings.model_fields,)
 
 _USED_BY = {
     "sound": SOUND,
@@ -73,6 +75,7 @@ _USED_BY = {
     "the task keypoints": POINTS,
     "the task faces": FACES,
     "the task generative": GENERATIVE,
+    "forecasts": FORECAST,
 }
 SPECIAL = tuple(name for names in _USED_BY.values() for name in names)
 

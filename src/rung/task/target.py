@@ -50,6 +50,10 @@ class Target(ABC):
         """The classes and numbers that are predicted. Structured targets have none."""
         return ()
 
+    def calibrate(self, truth: np.ndarray, predictions: np.ndarray) -> Decision | None:
+        """A calibration of its own, fitted on these dev examples, in place of that of its heads."""
+        return None
+
     def decided(self, decision: Decision) -> Self:
         """This target with the calibration and thresholds that were fitted on dev."""
         return self

@@ -36,7 +36,7 @@ _FAMILIES = {
     "linear": _SHAPELESS,
     "cnn": Family(wide=True, drops=True, widths="channels", step=4),
     "bag": Family(penalty="l2"),
-    **dict.fromkeys((*TRANSLATORS, "textcnn"), Family(wide=True, deep=True, drops=True)),
+    **dict.fromkeys((*TRANSLATORS, "textcnn", "mlp"), Family(wide=True, deep=True, drops=True)),
     "transformer": Family(wide=True, deep=True, drops=True, step=8),
     # A window or a count of negatives would change the loss itself.
     **dict.fromkeys(KERNELS, Family(bare=True)),

@@ -36,6 +36,18 @@ class Plane:
         alone = self.dots([run[0] for run in runs if not run[1:]], f"dot {look}")
         return path_box([element("path", f"line {look}", d=path)]) + alone if path else alone
 
+    def band(self, spans: Iterable[tuple[float, float, float]], look: str) -> Markup:
+        """The area from each x's low to its high, broken where either cannot be drawn."""
+        path = ""
+        for ok, run in groupby(spans, lambda span: all(self.holds(span[0], y) for y in span[1:])):
+            if ok:
+                xs, lows, highs = zip(*run, strict=True)
+                outline = zip((*xs, *xs[::-1]), (*lows, *highs[::-1]), strict=True)
+                path += "M" + " ".join(
+                    f"{self.x(x):z.2f},{100 - self.y(y):z.2f}" for x, y in outline
+                )
+        return path_box([element("path", f"area {look}", d=path)]) if path else Markup()
+
     def dots(self, points: Iterable[tuple[float, float]], look: str, series: int = 0) -> Markup:
         places = [(self.x(x), 100 - self.y(y)) for x, y in points if self.holds(x, y)]
         marks = [marker(x, y, "", series) for x, y in places if 0 <= x <= 100 and 0 <= y <= 100]

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from rung.reporting.figures import typeset
 
 _LIMIT = 1e150  # Differences of larger values could overflow.
 _MARGIN = 0.04
+_DATE_FORMATS = {"Y": "%Y", "M": "%b %Y", "D": "%d %b", "h": "%H:%M", "m": "%H:%M", "s": "%M:%S"}
 _SUFFIXES = ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"))
 
 
@@ -61,6 +64,20 @@ class Scale:
         marks = [m * 10.0**p for p in powers for m in ((1, 3) if high - low < 3 else (1,))]
         kept = [mark for mark in marks if low <= math.log10(mark) <= high]
         return cls(10**low, 10**high, tuple((m, _tick(m, m, m, False)) for m in kept), log=True)
+
+    @classmethod
+    def dates(cls, seconds: Iterable[float]) -> Self:
+        """An axis of seconds since 1970, with ticks at whole years, months, days or shorter."""
+        plain = cls.linear(seconds, margin=0.01)
+        ends = np.array([plain.low, plain.high]).astype("datetime64[s]")
+        for unit in ("Y", "M", "D", "h", "m", "s"):
+            first, last = ends.astype(f"datetime64[{unit}]")
+            if (count := (last - first).astype(int)) >= 2:
+                break
+        marks = np.arange(first + 1, last + 1, max(math.ceil(count / 5), 1))
+        moments = marks.astype("datetime64[s]")
+        texts = (moment.strftime(_DATE_FORMATS[unit]) for moment in moments.tolist())
+        return cls(plain.low, plain.high, tuple(zip(moments.astype(float), texts, strict=True)))
 
     def holds(self, value: float | None) -> bool:
         return value is not None and drawable(value) and (value > 0 or not self.log)

@@ -3,7 +3,7 @@
 import math
 from itertools import groupby
 
-from rung.core.exhibits import Album, Heatmap, Listing, Map, Passages, Scatter, Scores
+from rung.core.exhibits import Album, Heatmap, Lines, Listing, Map, Passages, Scatter, Scores
 from rung.reporting.blocks import (
     Block,
     Cell,
@@ -24,7 +24,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
-from rung.reporting.drawing.svg import colour, marker_swatch
+from rung.reporting.drawing.svg import colour, line_swatch, marker_swatch
 from rung.reporting.figures import PERCENT, Unit
 
 _SHADES, _MIN_SHADED = 5, 0.05
@@ -55,12 +55,29 @@ def _text_blocks(exhibit: Listing | Passages | Album) -> list[Block]:
     return table(exhibit.head, rows, exhibit.words)
 
 
-def _chart(exhibit: Scores | Heatmap | Map | Scatter) -> Plot | Tracks | Matrix:
+def _chart(exhibit: Scores | Heatmap | Map | Scatter | Lines) -> Plot | Tracks | Matrix:
+    if isinstance(exhibit, Lines):
+        return _lines(exhibit)
     if isinstance(exhibit, Scatter):
         return _scatter(exhibit)
     if isinstance(exhibit, Scores):
         return _scores(exhibit)
     return _heatmap(exhibit) if isinstance(exhibit, Heatmap) else _map(exhibit)
+
+
+def _lines(exhibit: Lines) -> Plot:
+    xs = [x for line in exhibit.lines for x in line.xs]
+    ys = [y for line in exhibit.lines for y in (*line.ys, *line.lows, *line.highs)]
+    across = Scale.dates(xs) if exhibit.dates else Scale.linear(xs, margin=0.01, whole=True)
+    plane = Plane(across, Scale.linear([0, *ys] if exhibit.from_zero else ys))
+    marks, keys = [], []
+    for place, line in enumerate(exhibit.lines):
+        look = f"thin {colour(place)}" + (f" d{place}" if place and not line.lows else "")
+        marks.append(plane.band(zip(line.xs, line.lows, line.highs, strict=False), colour(place)))
+        marks.append(plane.line(zip(line.xs, line.ys, strict=True), look))
+        keys.append(Key(line_swatch(look), shorten(line.name, 40)))
+    axes = shorten(exhibit.axes[0], 30), shorten(exhibit.axes[1], 30)
+    return plane.plot(shorten(exhibit.title, 60), axes, marks, keys, exhibit.hint)
 
 
 def _scores(exhibit: Scores) -> Tracks:

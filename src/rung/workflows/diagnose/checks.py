@@ -76,7 +76,10 @@ def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
 
 def data_checks(prepared: Prepared) -> DataChecks:
     """Check the rungs for leakage, duplicates, shift and other faults of the data."""
-    parts = [part(prepared, name, rows) for name, rows in _rungs(prepared).items()]
+    rungs = _rungs(prepared)
+    if prepared.task.extras.dependent:
+        rungs = {"train": rungs["train"]}
+    parts = [part(prepared, name, rows) for name, rows in rungs.items()]
     checks = check_data(parts, setup(prepared))
     # The advice on an id column is to group by it, which the split has weighed for these.
     weighed = {("id-column", name) for name in prepared.settings.entities}

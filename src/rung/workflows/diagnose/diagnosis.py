@@ -123,6 +123,7 @@ def diagnose(
         analysis = _run_probes(analysis, prober, ladder)
     advice_context = advice_context_of(fitted, plan, analysis, checks)
     ladder = add_advice(ladder, metric, advice_context)
+    ladder = replace(ladder, advice=figures.advice or ladder.advice)
     if baselines := analysis.baselines:
         train = (rung.error for rung in ladder.rungs if rung.rung == "train")
         seen = next(train, None) if baselines.metric == metric.name else None

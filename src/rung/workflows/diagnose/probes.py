@@ -193,7 +193,8 @@ class Prober:
     def curve(self, anchor: Estimate) -> LearningCurve | None:
         """Measure the learning curve, if the budget allows. ``anchor`` is the dev error."""
         lead, folds = self.fitted.lead, len(self.fitted.prepared.split.folds)
-        if not self.affords(lead.recipe, _CURVE_PRICE + self.fitted.refitted):
+        dependent = self.fitted.prepared.task.extras.dependent
+        if dependent or not self.affords(lead.recipe, _CURVE_PRICE + self.fitted.refitted):
             return None
         effort = _THOROUGH_CURVES if self.thorough else 1
         contexts = [

@@ -12,6 +12,8 @@ def fit_calibration(fitted: Fitted) -> FittedDecision:
     """Fit the model's calibration and thresholds to its predictions on dev."""
     settings, answers = fitted.prepared.settings, fitted.prepared.task.target
     dev, requirements = fitted.measured(answers)["dev"], parse_requirements(settings.require)
+    if decision := answers.calibrate(dev.truth, dev.predictions):
+        return FittedDecision(decision, (), (), "", {})
     if answers.has_threshold:
         return fit_score_threshold(answers, dev, requirements)
     return fit_decision(

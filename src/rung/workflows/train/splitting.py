@@ -57,6 +57,8 @@ def read_resolved(
     _check(settings)
     kind, raw = read(sources, settings)
     automatic = settings.split == "auto"
+    if raw.split and raw.times is not None:
+        return kind, raw, settings.changed(split="time"), Dependence()
     if raw.split or settings.split == "random" or (automatic and not tested):
         return kind, raw, settings.changed(split="random"), Dependence()
     choice, file_groups = _choice(kind, raw, settings)
@@ -138,7 +140,7 @@ class SplitData:
 def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool) -> SplitData:
     """Split the examples into rungs, keeping groups and duplicates together."""
     if raw.split:
-        if settings.dev_share or settings.test_share is not None:
+        if raw.times is None and (settings.dev_share or settings.test_share is not None):
             raise RungError("This task sets its own shares: leave out dev_share and test_share.")
         return SplitData(raw, raw.split, _with_duplicates(raw, raw.groups), dependence)
     raw = _with_order_and_groups(raw, settings, dependence.file_groups)
