@@ -1,5 +1,6 @@
 """Batches with a target for each token, and their losses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -61,7 +62,7 @@ class NextTokenLoss(nn.Module):
         return {"loss": loss}
 
 
-def log_probabilities(network: nn.Module, batch: TokenBatch) -> np.ndarray:
+def log_probabilities(network: Callable[..., Tensor], batch: TokenBatch) -> np.ndarray:
     """The log probability of each row's wanted tokens."""
     scores = network(*batch.inputs, batch.wanted)
     losses = functional.cross_entropy(scores, batch.targets[batch.wanted], reduction="none")

@@ -69,6 +69,11 @@ class Stream:
         return cls(texts, ids, floors, starts, starts + tokens.lengths, spelling, context)
 
     @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each text's count of tokens."""
+        return self.ends - self.starts
+
+    @cached_property
     def pieces(self) -> Pieces:
         """What one window scores. A text that fits in one is not cut."""
         fits = self.ends - 1 - self.floors <= self.context
@@ -98,8 +103,7 @@ class Windows(ShuffledBatches):
     """Full windows on running text, which begin at other places in every epoch."""
 
     def __init__(self, stream: Stream, job: Job, device: str) -> None:
-        starts = stream.starts[job.rows]
-        ids = stream.ids[ranges(starts, stream.ends[job.rows] - starts)].astype(np.int64)
+        ids = stream.ids[ranges(stream.starts[job.rows], stream.sizes[job.rows])].astype(np.int64)
         self.width = min(stream.context, len(ids))
 
         def load(firsts: np.ndarray, generator: object) -> TokenBatch:

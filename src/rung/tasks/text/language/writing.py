@@ -8,11 +8,10 @@ from torch import nn
 
 from rung.core import progress
 from rung.data.text import abc
-from rung.data.text.corpus import Items
-from rung.data.text.tokens import Vocabulary
 from rung.nets.text.language import LanguageModel
 from rung.nets.text.sampling import sample_tokens
 from rung.settings.text import Sampling
+from rung.tasks.text.language.input import CorpusConfig
 from rung.tasks.text.language.stream import opening
 from rung.training.devices import inference_on
 
@@ -22,15 +21,10 @@ LENGTH, _AT_ONCE, _TRIES = 500, 256, 5
 
 @dataclass(frozen=True, eq=False)
 class TextSampler:
-    """Samples texts from a language model.
-
-    ``longest`` is the most tokens in an item of training.
-    """
+    """Samples texts from a language model."""
 
     network: nn.Module
-    vocabulary: Vocabulary
-    kind: Items
-    longest: int
+    config: CorpusConfig
     device: str
 
     def texts(self, sampling: Sampling) -> list[str]:
@@ -39,9 +33,9 @@ class TextSampler:
         A tune that is cut off, or is not whole, is drawn again a few times.
         """
         generator = torch.Generator().manual_seed(sampling.seed)
-        count = sampling.count or COUNTS[self.kind]
+        count = sampling.count or COUNTS[self.config.kind]
         samples = self.drawn(count, sampling, generator)
-        if self.kind != "tunes":
+        if self.config.kind != "tunes":
             return [text for text, _ in samples]
         for _ in range(_TRIES if sampling.temperature else 0):
             if not (broken := [place for place, (_, whole) in enumerate(samples) if not whole]):
@@ -58,18 +52,18 @@ class TextSampler:
         self, count: int, sampling: Sampling, generator: torch.Generator
     ) -> list[tuple[str, bool]]:
         """Each text with its prompt, and whether it is whole."""
-        running = self.kind == "running"
-        length = sampling.length or (LENGTH if running else 2 * self.longest)
+        running, vocabulary = self.config.running, self.config.vocabulary
+        length = sampling.length or (LENGTH if running else 2 * self.config.longest)
         # A word brings its own space.
-        prompt = sampling.prompt.rstrip("" if self.vocabulary.unit == "characters" else " ")
-        start = [opening(self.vocabulary, running), *self.vocabulary.encode([prompt])[0].tolist()]
+        prompt = sampling.prompt.rstrip("" if vocabulary.unit == "characters" else " ")
+        start = [opening(vocabulary, running), *vocabulary.encode([prompt])[0].tolist()]
         network, written = cast(LanguageModel, self.network), []
         with inference_on(network, self.device):
             for done in range(0, count, _AT_ONCE):
                 prompts = torch.tensor([start] * min(count - done, _AT_ONCE), device=self.device)
                 written += sample_tokens(network, prompts, length, not running, sampling, generator)
-        texts = [prompt + self.vocabulary.decode(tokens) for tokens in written]
+        texts = [prompt + vocabulary.decode(tokens) for tokens in written]
         return [
-            (text, len(tokens) < length and (self.kind != "tunes" or abc.is_whole(text)))
+            (text, len(tokens) < length and (self.config.kind != "tunes" or abc.is_whole(text)))
             for text, tokens in zip(texts, written, strict=True)
         ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from rung.metrics import Metric, estimate
 from rung.metrics.intervals import wilson
 from rung.nets.bins import evenly_spaced
 from rung.nets.text.beam import length_normalised_score
-from rung.nets.text.seq2seq import Translator
 from rung.settings.text import Decoding
 
 MAPS, LONGEST_MAP = 3, 30
@@ -40,7 +40,7 @@ def by_length(
 
 @torch.no_grad()
 def attention(
-    network: Translator,
+    network: Any,
     source: Vocabulary,
     target: Vocabulary,
     inputs: Tokenised,

@@ -1,7 +1,7 @@
 """What a language model says of a text: how likely it is."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,32 @@ from rung.core.records import Role
 from rung.core.values import object_array
 from rung.metrics import Metric
 from rung.metrics.sequences import likelihood_metrics
+from rung.settings import Settings
 from rung.targets.structured import StructuredTarget
+from rung.task import Examples, Raw, State
 
 
 @dataclass(frozen=True)
-class Likelihoods(StructuredTarget):
+class NextTokens(StructuredTarget):
     """The target of a language model: the log probability of each text.
 
     A text's truth is the number of its characters. An item's end counts as one.
     """
+
+    @classmethod
+    def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        return cls(), cls().encode(raw.examples(), raw.content, settings)
+
+    def encode(self, examples: Examples, annotations: Any, settings: Settings) -> Examples:
+        ends = annotations.kind != "running"
+        return replace(examples, truth=object_array(len(text) + ends for text in annotations.texts))
+
+    def state(self) -> State:
+        return State()
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        return cls()
 
     def metrics(self) -> dict[str, Metric]:
         return likelihood_metrics()
@@ -26,9 +43,6 @@ class Likelihoods(StructuredTarget):
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         totals = np.array([-prediction["log_probability"] for prediction in predictions], float)
         return totals / np.maximum(truth.astype(float), 1)
-
-    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
-        return self.losses(truth, predictions), False
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         totals = np.array([prediction["log_probability"] for prediction in predictions], float)
@@ -41,11 +55,6 @@ class Likelihoods(StructuredTarget):
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("the next token", "probability", "given those before"),)
-
-
-def truth_of(texts: np.ndarray, running: bool) -> np.ndarray:
-    """Each text's count of characters, with one more for the end of an item."""
-    return object_array(len(text) + (not running) for text in texts)
 
 
 def predictions_of(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
