@@ -130,6 +130,7 @@ class DelimitedSheet(Sheet):
     def __init__(self, path: File, reading: Reading, known: Known | None) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         self.path, self.reading, self.known = path, reading, known
+        self.keeps_blank_lines = False
         self.encoding = find_encoding(path, reading)
         with open_text(path, self.encoding, reading) as stream:
             lines = _head(stream)
@@ -189,7 +190,7 @@ class DelimitedSheet(Sheet):
     def _regular(self, block: str) -> list[pa.Array] | None:
         """The block's columns, if each of its lines is one sound record."""
         width, lines = len(self.names), block.rstrip("\n").count("\n") + 1
-        if width == 1 or self.mark in " \0" or not self.mark.isascii():
+        if width == 1 or self.keeps_blank_lines or self.mark in " \0" or not self.mark.isascii():
             return None
         data = block.encode()
         if '"' in block and not _well_quoted(data, self.mark):
@@ -221,7 +222,7 @@ class DelimitedSheet(Sheet):
     def _irregular(self, block: str, stream: IO[str]) -> list[pa.Array]:
         width, rows, line = len(self.names), [], self.line + 1
         # In a file of one column to predict for, a blank line is a row whose cell is empty.
-        keep_blank = width == 1 and self.known is not None
+        keep_blank = self.keeps_blank_lines or (width == 1 and self.known is not None)
         lines = io.StringIO(block).readlines()
         while lines and lines[-1] == "\n":
             lines.pop()

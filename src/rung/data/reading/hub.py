@@ -12,6 +12,7 @@ import pyarrow as pa
 from rung.core.errors import RungError, listing
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.reading.cells import Cells, pack
+from rung.data.reading.json_rows import holds_rows
 from rung.data.reading.sheet import Chunk, Extent, Sheet
 from rung.data.reading.streams import format_suffix
 from rung.data.splits import DEV, TEST
@@ -51,6 +52,8 @@ def split_files(folder: Path) -> dict[int, Path | Shards]:
     for suffixes in _FORMATS:  # The same data may be there in several.
         if names := sorted(name for name in files if format_suffix(files[name]) in suffixes):
             break
+    if suffixes[0] == ".json" and not all(holds_rows(files[name]) for name in names):
+        return {}
     splits: dict[int | None, list[str]] = {}
     for name in names:
         steps = (part_named(step) for step in name.split("/")[::-1])

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from rung.core.errors import RungError, unknown
 from rung.data.reading.streams import format_suffix
@@ -13,6 +14,7 @@ from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, spans_of
 from rung.settings import Reading
 
 SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
+MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated", ".ner")
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges, such as 3-4, and empty nodes
 _NUMBER = re.compile(r"\d+([-.]\d+)?")
@@ -34,11 +36,37 @@ class Sentence:
 
 
 @dataclass(frozen=True)
+class TableColumns:
+    """A table's layout of tagged sentences, and its columns of words (or texts) and of tags."""
+
+    layout: Literal["spans", "lists", "rows"]
+    words: str
+    tags: str
+
+
+@dataclass(frozen=True)
 class Columns:
-    """How many columns a file has, and which of them holds the tags."""
+    """How many columns a file has and which of them holds the tags, or else a ``table``'s."""
 
     width: int
     tag: int | None
+    table: TableColumns | None = None
+
+    @property
+    def tag_name(self) -> str:
+        return repr(self.table.tags) if self.table else str(self.tag)
+
+
+def is_tagged_file(path: Path | None, reading: Reading, target: str | None = None) -> bool:
+    """Whether a file has a word and its tags on each line, by its suffix or its start.
+
+    A ``target`` that is a name, and not a column's number, speaks for a table.
+    """
+    if path is None or not path.is_file() or path.suffix.lower() == ".zip":
+        return False
+    if (suffix := format_suffix(path)) in SUFFIXES:
+        return True
+    return (target or "0").isdecimal() and suffix in MAY_BE_TAGGED and looks_tagged(path, reading)
 
 
 def looks_tagged(path: Path, reading: Reading) -> bool:

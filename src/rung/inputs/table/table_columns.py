@@ -14,6 +14,7 @@ from rung.data.labels import column_of
 from rung.data.memory import Capacity
 from rung.data.reading import level_key, read_table
 from rung.data.reading.gathering import Levels
+from rung.data.reading.hub import Shards
 from rung.data.reading.identifiers import personal_data
 from rung.data.schema import fit_field
 from rung.data.table import Column, ColumnType, Table, find_column
@@ -30,7 +31,7 @@ def capacity_for(source: Any, settings: Settings) -> Capacity | None:
 
     A table that is already in memory stays there, and whole, unless the user says otherwise.
     """
-    if isinstance(source, str | os.PathLike) or settings.memory:
+    if isinstance(source, str | os.PathLike | Shards) or settings.memory:
         return Capacity.of(settings)
     return Capacity(sys.maxsize, settings.max_rows) if settings.max_rows else None
 
@@ -125,14 +126,20 @@ def with_targets(table: Table, settings: Settings) -> Table:
     return replace(table, cells=cells, columns=columns)
 
 
+def dropped(settings: Settings) -> list[str]:
+    """The columns of ``--drop`` that have no other role, and so need not be read."""
+    needed = {name.strip().casefold() for name in (*settings.target, *side_columns(settings))}
+    return [name for name in settings.drop if name.strip().casefold() not in needed]
+
+
 def read_training(sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()) -> Table:
     """Read the training table. ``stored`` has the inputs of a run that has been trained on it."""
     wanted = [*settings.target, *side_columns(settings)]
-    needed = {name.strip().casefold() for name in wanted}
-    skip = [name for name in settings.drop if name.strip().casefold() not in needed]
     capacity = capacity_for(sources.data, settings)
     reading = as_stored(settings, stored)
-    main = read_table(sources.data, reading, cells=wanted, skip=skip, capacity=capacity)
+    main = read_table(
+        sources.data, reading, cells=wanted, skip=dropped(settings), capacity=capacity
+    )
     if not settings.target:
         raise no_target(main)
     main = with_targets(main, settings)

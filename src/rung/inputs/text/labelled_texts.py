@@ -9,7 +9,7 @@ import pandas as pd
 
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, information_loss
-from rung.data.reading import read_table
+from rung.data.reading import fasttext, read_table
 from rung.data.table import ColumnType, Table, find_column
 from rung.data.text.documents import ID, LABEL, TEXT, read_documents
 from rung.data.text.files import as_path
@@ -91,6 +91,9 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
 
     A folder may have a dev and a test part of its own, which ``--dev`` and ``--test`` replace.
     """
+    path = as_path(sources.data)
+    if path and not settings.target and fasttext.holds_labelled_lines(path, settings):
+        settings = settings.changed(target=[fasttext.LABEL])
     framed = _frame_source(sources.data, settings.target, TEXT, settings)
     if 0 not in framed.parts:
         raise RungError(f"{framed.name} has dev or test texts, but none for training.")
@@ -103,12 +106,13 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
     stored = sources.prior.state.data["layout"] if sources.prior else None
     texts = [ColumnType(name, "text") for name in stored["place"]["columns"]] if stored else []
     reading = table_columns.as_stored(settings, texts)
-    table = read_table(main, reading, cells=wanted)
+    skip = table_columns.dropped(settings)
+    table = read_table(main, reading, cells=wanted, skip=skip)
     if not settings.target:
         raise table_columns.no_target(table)
     columns, left_out = _text_columns(table, settings)
     table = table_columns.with_targets(
-        read_table(main, settings, cells=[*wanted, *columns]), settings
+        read_table(main, settings, cells=[*wanted, *columns], skip=skip), settings
     )
     layout = Layout(
         Place(columns, table.header if main is sources.data else (), framed.by_line),

@@ -15,6 +15,7 @@ from rung.core.records import Finding
 from rung.core.values import object_array
 from rung.data.reading import is_table, read_table
 from rung.data.reading.fasttext import holds_labelled_lines
+from rung.data.reading.hub import split_files
 from rung.data.reading.streams import format_suffix
 from rung.data.table import ColumnType, Table
 from rung.data.text import documents
@@ -79,15 +80,15 @@ def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
 
 
 def is_folder(path: Path | None, settings: Settings) -> bool:
-    """Whether ``path`` is a folder, or an archive of more than one file."""
+    """Whether ``path`` is a folder, or an archive of more than one file, but no table's shards."""
     if path is None or not (is_tree(path) and path.exists()):
         return False
-    return path.is_dir() or len(files_in(path, settings)) > 1
+    return not split_files(path) if path.is_dir() else len(files_in(path, settings)) > 1
 
 
 def has_columns(path: Path, settings: Settings, names: Sequence[str] = ()) -> bool:
     """Whether a file is a table. A ``.txt`` is if tabs divide it, or if it has the ``names``."""
-    if holds_labelled_lines(path, settings):
+    if split_files(path) if path.is_dir() else holds_labelled_lines(path, settings):
         return True
     if not is_table(path) or format_suffix(path) != ".txt":
         return is_table(path) or path.suffix.lower() == ".zip"
