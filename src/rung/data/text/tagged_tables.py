@@ -197,10 +197,13 @@ def _row_columns(cells: Cells, names: Sequence[str]) -> TableColumns | None:
     return TableColumns("rows", words[0], tags[-1]) if tags else None
 
 
+def _or_above(above: str, cell: str) -> str:
+    return cell or above
+
+
 def _run_starts(column: Sequence[Any]) -> list[bool] | None:
     """The rows at which a new value begins, if few do. An empty cell continues the one above."""
-    cells: list[str] = [*map(format_cell, column)]
-    filled = accumulate(cells, lambda above, cell: cell or above)
+    filled = accumulate(map(format_cell, column), _or_above)
     starts = [False, *(above != cell for above, cell in pairwise(filled))]
     return starts if 2 * sum(starts) < len(starts) else None
 
