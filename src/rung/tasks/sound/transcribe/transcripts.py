@@ -16,8 +16,8 @@ from rung.data.text.tokens import normalise_unicode
 from rung.metrics import Metric
 from rung.settings import Settings
 from rung.targets.labelled import groups, missing_label_notes
+from rung.targets.texts import Outputs
 from rung.task import Examples, Raw
-from rung.tasks.text.translate.answers import Outputs
 
 _UNSPOKEN = regex.compile(r"(?<!\w)'|'(?!\w)|[^\P{P}'%&@#]")
 
