@@ -1,0 +1,1 @@
+"""The task ``forecast``: the next periods of one series or of thousands."""
