@@ -38,8 +38,9 @@ def text(path, content):
 
 
 def voc_xml(boxes, size=(WIDTH, HEIGHT)):
+    """VOC counts pixels from 1, and includes both ends."""
     objects = "".join(
-        f"<object><name>{NAMES[kind]}</name><bndbox><xmin>{a}</xmin><ymin>{b}</ymin>"
+        f"<object><name>{NAMES[kind]}</name><bndbox><xmin>{a + 1}</xmin><ymin>{b + 1}</ymin>"
         f"<xmax>{c}</xmax><ymax>{d}</ymax></bndbox></object>"
         for kind, a, b, c, d in boxes
     )
@@ -129,3 +130,20 @@ def people(folder, persons=range(15), photos=4):
         for person in persons
         for photo in range(photos)
     ]
+
+
+def video(path, frames, rate=10, turn=0, codec="libx264"):
+    """A video that shows ``frames`` upright, though it stores them turned back by ``turn``."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stored = [np.ascontiguousarray(np.rot90(pixels, -turn // 90)) for pixels in frames]
+    with av.open(path, "w") as file:
+        stream = file.add_stream(codec, rate, options={"crf": "4", "qmax": "2"})
+        stream.height, stream.width = stored[0].shape[:2]
+        if turn:
+            stream.set_display_rotation(turn)
+        for pixels in stored:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        file.mux(stream.encode(None))
+    return path

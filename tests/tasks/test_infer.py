@@ -52,7 +52,7 @@ WAKE = ["positive/1.wav", "negative/1.wav", "background/1.wav"]
     ],
 )
 def test_data_in_memory_goes_by_its_type_and_the_model(source, settings, expected):
-    assert infer_task(source, Settings(**settings)).name == expected
+    assert infer_task(source, Settings(**settings)) == expected
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_data_in_memory_goes_by_its_type_and_the_model(source, settings, expecte
     ],
 )
 def test_a_file_goes_by_its_name_and_first_rows(tmp_path, name, content, settings, expected):
-    assert infer_task(written(tmp_path / name, content), Settings(**settings)).name == expected
+    assert infer_task(written(tmp_path / name, content), Settings(**settings)) == expected
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_file_goes_by_its_name_and_first_rows(tmp_path, name, content, setting
 def test_a_folder_goes_by_the_names_in_it(tmp_path, names, settings, expected):
     for name in names:
         made_scenes.text(tmp_path / name, "x")
-    assert infer_task(tmp_path, Settings(**settings)).name == expected
+    assert infer_task(tmp_path, Settings(**settings)) == expected
 
 
 def test_a_named_task_is_taken_whatever_the_data():

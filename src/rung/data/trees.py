@@ -7,6 +7,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,9 +17,14 @@ from rung.settings import Reading
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
+    *(".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".heic", ".heif", ".hif"),
+)
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg"),
+    *(".mts", ".m2ts", ".flv", ".ogv", ".3gp"),
 )
 JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_START_BYTES = 1 << 16
 _PAPER = re.compile(
     r".*readme.*|(licen[cs]e|copying|notice|citation|changelog)s?([.-][a-z].*)?", re.IGNORECASE
 )
@@ -70,6 +76,14 @@ class Member:
 
 
 File = Path | Member
+
+
+def start_of(file: File) -> bytes:
+    """A file's first bytes, in which ASCII can be searched for: UTF-16's zeros are taken out."""
+    faults = OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError
+    with suppress(*faults), file.open("rb") if isinstance(file, Path) else file.open() as stream:
+        return stream.read(_START_BYTES).replace(b"\0", b"")
+    return b""
 
 
 def size_of(file: File) -> int:

@@ -12,10 +12,10 @@ from rung.core.errors import RungError, listing
 from rung.core.records import Finding
 from rung.data.class_folders import TRAIN
 from rung.data.labels import target_kind
-from rung.data.media.layouts import LABEL_COLUMNS, list_files
+from rung.data.media.layouts import LABEL_COLUMNS, holds, list_files
 from rung.data.media.listing import LABEL, Listing
-from rung.data.media.look import holds
 from rung.data.media.medium import Medium
+from rung.data.reading.identifiers import ANNOTATION
 from rung.data.table import Column, Table, find_column
 from rung.data.targets import TargetColumn
 from rung.inputs.table.table_columns import with_targets
@@ -57,7 +57,7 @@ def list_training(
             names = [LABEL]
             files = _rename_labels(files, LABEL, settings, sides)
         elif not names:
-            names = [_infer_target(files, settings, usual)]
+            names = _infer_targets(files, settings, usual)
             files = list_files(medium, source, settings, cells=[*names, *sides])
     files = replace(files, table=with_targets(files.table, settings.changed(target=names)))
     names = [find_column(name, files.table.columns, files.table.source) for name in names]
@@ -154,14 +154,21 @@ def _rename_labels(
     return replace(files, table=typed_labels(frame, table.source, [name, *aliases], settings))
 
 
-def _infer_target(files: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
+def _infer_targets(files: Listing, settings: Settings, usual: Sequence[Set[str]]) -> list[str]:
+    """The one column of labels, or all columns if each is a flag, as in Roboflow's tables."""
     table = files.table
     taken = {name.strip().casefold() for name in (*side_columns(settings), *settings.drop)}
-    others = [name for name in table.columns if name.strip().casefold() not in taken]
+    others = [
+        name
+        for name, column in table.columns.items()
+        if name.strip().casefold() not in taken and column.type.withheld != ANNOTATION
+    ]
     matches = ([name for name in others if name.strip().casefold() in names] for names in usual)
     named = next(filter(None, matches), None)
     if len(named or others) == 1:
-        return (named or others)[0]
+        return named or others
+    if others and not named and all(_is_flag(table.columns[name]) for name in others):
+        return others
     if not others:
         raise RungError(
             f"{table.source} names {files.noun}s, but has no column of labels beside them."
@@ -170,6 +177,12 @@ def _infer_target(files: Listing, settings: Settings, usual: Sequence[Set[str]])
         f"Say which column of {table.source} to predict, with --target. "
         f"Beside the {files.noun}s it has {listing(others, most=30)}."
     )
+
+
+def _is_flag(column: Column) -> bool:
+    if column.type.kind == "number":
+        return bool(np.isin(column.values, (0, 1)).all())
+    return set(column.levels) <= {"0", "1"}
 
 
 def given_parts(

@@ -1,7 +1,7 @@
 """Choosing the task from the data, when ``--task`` names none.
 
 ``infer_task`` has the rules that a quick look can decide. ``infer_and_read`` adds the two that need
-the types of a whole table's columns.
+the types of a whole table's columns. No task's module is imported before that task is chosen.
 """
 
 import os
@@ -12,14 +12,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
-from rung.core.errors import RungError
 from rung.data.images import IMAGES
-from rung.data.media.layouts import list_files
-from rung.data.media.listing import LABEL
-from rung.data.media.look import holds
+from rung.data.media.layouts import holds
 from rung.data.reading.streams import format_suffix
-from rung.data.scenes import kind_of
+from rung.data.scenes import infer_kind
+from rung.data.scenes.shapes import TASKS as ANNOTATION_TASKS
 from rung.data.sound.medium import SOUND
+from rung.data.sound.trigger_folders import has_trigger_folders
 from rung.data.text import corpus
 from rung.data.text.documents import holds_texts
 from rung.data.text.files import as_path, files_in
@@ -28,22 +27,24 @@ from rung.inputs.file_dataset import is_pair
 from rung.inputs.sound.reading import TRANSCRIPTS
 from rung.inputs.table.input import is_table_run
 from rung.inputs.table.table_columns import has_only_text, read_training
+from rung.inputs.text.pairs import names_aligned_file, target_file
 from rung.inputs.text.pretrained_weights import names_encoder
 from rung.inputs.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.settings import Settings
 from rung.settings.generative import MODELS as GENERATIVE_MODELS
 from rung.settings.text import TEXT_MODELS
 from rung.task import Raw, Sources
-from rung.tasks.sound.classify import list_clips, read_clips
-from rung.tasks.sound.trigger.sources import is_background, is_word, labels_of
-from rung.tasks.table import read_tables
 from rung.tasks.text.tag.task import is_tagged_file
-from rung.tasks.text.translate.pairs import names_aligned_file, target_file
-from rung.tasks.vectors.models import MODELS as VECTOR_MODELS
-from rung.tasks.vision.detect.task import MODELS as DETECTION_MODELS
-from rung.tasks.vision.faces.task import MODELS as FACE_MODELS
-from rung.tasks.vision.keypoints.task import MODELS as KEYPOINT_MODELS
-from rung.tasks.vision.segment.task import MODELS as SEGMENTATION_MODELS
+
+MODEL_TASKS = {
+    **dict.fromkeys(GENERATIVE_MODELS, "generative"),
+    **dict.fromkeys(("skipgram", "cbow", "glove", "bengio"), "vectors"),
+    **dict.fromkeys(("triplet", "same-or-different"), "faces"),
+    **dict.fromkeys(("yolo", "faster-rcnn", "overfeat"), "detect"),
+    "landmarks": "keypoints",
+    "unet": "segment",
+}
+"""The models that only one task has."""
 
 
 def infer_task(source: Any, settings: Settings) -> str:
@@ -51,29 +52,19 @@ def infer_task(source: Any, settings: Settings) -> str:
     model = settings.model
     if isinstance(source, Dataset | DataLoader):
         return "dataset"
-
-    # Models that only one task has
-    if model in GENERATIVE_MODELS:
-        return "generative"
-    if model in VECTOR_MODELS:
-        return "vectors"
-    if model in FACE_MODELS:
-        return "faces"
+    if model in MODEL_TASKS:
+        return MODEL_TASKS[model]
 
     # Images
-    if model in DETECTION_MODELS or (annotations := kind_of(source, settings)) == "boxes":
-        return "detect"
-    if model in KEYPOINT_MODELS or annotations == "points":
-        return "keypoints"
-    if model in SEGMENTATION_MODELS or annotations == "masks":
-        return "segment"
+    if annotations := infer_kind(source, settings):
+        return ANNOTATION_TASKS[annotations]
     has_images = is_pair(IMAGES, source, settings) or holds(IMAGES, source, settings)
     if has_images and not _is_mostly_sound(source, settings):
         return "image"
 
     # Sound
     if holds(SOUND, source, settings):
-        return "trigger" if _has_trigger_folders(source, settings) else "audio"
+        return "trigger" if has_trigger_folders(source, settings) else "audio"
     if is_pair(SOUND, source, settings):
         return "audio"
 
@@ -105,8 +96,12 @@ def infer_and_read(
     if task == "table" and not (settings.model or is_table_run(sources.prior)):
         if has_only_text(table := read_training(sources, settings), settings):
             return "text", None
+        from rung.tasks.table import read_tables
+
         return task, partial(read_tables, main=table)
     if task == "audio":
+        from rung.tasks.sound.classify import list_clips, read_clips
+
         listing, (target, *others) = listed = list_clips(sources.data, settings)
         is_text = listing.table.columns[target].type.kind == "text"
         if not others and (is_text or target.casefold() in TRANSCRIPTS):
@@ -121,21 +116,6 @@ def _is_mostly_sound(source: Any, settings: Settings) -> bool:
         return False
     names = (name for name, _ in open_tree(path, settings).walk())
     return sum(SOUND.names(name) - IMAGES.names(name) for name in names) > 0
-
-
-def _has_trigger_folders(source: Any, settings: Settings) -> bool:
-    """Whether there are folders of a trigger word, of background noise and of other sounds."""
-    if settings.target:
-        return False
-    try:
-        listing = list_files(SOUND, source, settings)
-        if listing.table.header or not listing.table.cells:
-            return False
-        labels = set(labels_of(listing, LABEL))
-    except RungError:
-        return False
-    has_word = settings.positive is not None or any(map(is_word, labels))
-    return has_word and len(labels) > 2 and any(map(is_background, labels))
 
 
 def _is_corpus(source: Any, settings: Settings) -> bool:

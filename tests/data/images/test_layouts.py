@@ -71,10 +71,10 @@ def test_an_unlabelled_test_folder_is_skipped_with_a_note(tree, train, test):
 
 
 def test_whatever_else_is_skipped_is_named(tree):
-    skipped = ["cover.png", "train/stray.png", "train/a/phone.heic", "extra/1.png"]
+    skipped = ["cover.png", "train/stray.png", "train/a/phone.cr2", "extra/1.png"]
     source = tree(["train/a/1.png", "train/b/1.png", "test/a/1.png", *skipped])
     assert len(rows(source)) == 3
-    assert all(name in said(source) for name in ("cover", "stray", "phone.heic", "'extra'"))
+    assert all(name in said(source) for name in ("cover", "stray", "phone.cr2", "'extra'"))
 
 
 def test_a_nested_train_folder_among_classes_is_pointed_out(folder):
@@ -117,7 +117,7 @@ def test_zip_names_of_no_declared_encoding(archive):
     ("files", "message"),
     [
         ([], "holds no images"),
-        (["a/1.heic"], "only 'a/1.heic'"),
+        (["a/1.cr2"], "only 'a/1.cr2'"),
         (["1.png", "2.png"], "no labels"),
         (["train/1.png", "test/1.png"], "no labels"),
     ],

@@ -1,6 +1,7 @@
 """Every layout, as tools export it, gives the boxes that were drawn."""
 
 import json
+import re
 import shutil
 from functools import partial
 
@@ -145,7 +146,7 @@ def test_boxes_are_clipped_dropped_and_counted(tmp_path):
         (0, -3, 2, 10, 40),
         (0, 5, 5, 5, 9),
         (1, 60, 1, 70, 9),
-        (1, 9, 9, 2, 2),
+        (1, 8, 8, 3, 3),
         (1, 2, 2, 9, 9),
     ]
     boxes, _, notes = read(made.voc(tmp_path, [(SCENES[0][0], drawn)]))
@@ -297,3 +298,45 @@ def test_what_rung_has_drawn_is_no_background_image(layout, tmp_path):
 def test_a_set_of_backgrounds_alone_is_read(tmp_path):
     made.yolo(tmp_path, [(pixels, []) for pixels, _ in SCENES])
     assert read(tmp_path) == read(tmp_path / "images") == ([[]] * 6, [0] * 6, "")
+
+
+def test_voc_counts_from_one_and_includes_both_ends(tmp_path):
+    made.picture(tmp_path / "1.png", SCENES[0][0])
+    sides = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format
+    boxes = (sides(1, 1, 48, 32), sides(0, 5, 10, 5), sides(9, 9, 3, 3), sides(7, 7, 7, 7))
+    objects = (f"<object><name>a</name><bndbox>{box}</bndbox></object>" for box in boxes)
+    made.text(tmp_path / "1.xml", f"<annotation>{''.join(objects)}</annotation>")
+    boxes, _, notes = read(tmp_path)
+    assert boxes == [[("a", 0, 0, 48, 32), ("a", 0, 4, 10, 5), ("a", 2, 2, 9, 9)]]
+    assert notes.startswith("1 boxes have no area")
+
+
+@pytest.mark.parametrize(
+    ("name", "sets", "parts", "words"),
+    [
+        ("data.yaml", "train: a.txt\nval: b.txt\ntest: c.txt", [0, 0, 0, 1, 1, 2], "^$"),
+        ("data.yaml", "train: [images/a, images/gone]\nval: images/b", [0, 0, 0, 1, 1], "/gone'"),
+        ("data.yaml", "train: lost.txt\nval: images/b", [0, 0, 0, 1, 1], "1 images that lost.txt"),
+        (
+            "cfg/x.yaml",
+            "path: ..\ntrain: [images/a, images/c]\nval: [images/b]",
+            [0, 0, 0, 1, 1, 0],
+            "^$",
+        ),
+        (
+            "cfg/x.yaml",
+            "train: ../images/a\nval: ../images/b\ntest: ../c.txt",
+            [0, 0, 0, 1, 1, 2],
+            "^$",
+        ),
+    ],
+)
+def test_a_yaml_s_sets_are_folders_lists_of_them_or_text_files(name, sets, parts, words, tmp_path):
+    """The images of all sets have the same names."""
+    for folder, own in (("a", SCENES[:3]), ("b", SCENES[3:5]), ("c", SCENES[5:])):
+        made.yolo(tmp_path, own, f"images/{folder}", f"labels/{folder}")
+        lines = (f"./images/{folder}/{number:03}.png\n" for number in range(len(own)))
+        made.text(tmp_path / f"{folder}.txt", "".join(lines))
+    made.text(tmp_path / "lost.txt", (tmp_path / "a.txt").read_text() + "./images/a/009.png")
+    boxes, given_parts, notes = read(made.text(tmp_path / name, f"{sets}\nnames: [red, blue]"))
+    assert (boxes, given_parts) == (DRAWN[: len(parts)], parts) and re.search(words, notes)

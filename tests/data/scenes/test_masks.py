@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,9 +10,10 @@ from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_masks
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
-from rung.data.scenes.masks import VOID, Legend, count_mask_values, read_values
+from rung.data.scenes.masks import VOID, Legend, MaskStats, read_values
 from rung.settings import Settings
 from tests import made_scenes as made
+from tests.made_exports import hub_parquet
 from tests.seeded import seeded
 
 SCENES = list(made.scenes(6))
@@ -22,12 +21,12 @@ DRAWN = np.stack([made.mask_of(boxes) for _, boxes in SCENES])
 COLOURS = np.array([[0, 0, 0], [0, 0, 200], [128, 64, 0]], np.uint8)
 
 
-def read(source, ignore=()):
-    found = read_masks(source, Settings())
+def read(source, ignore=(), size=(48, 32), **settings):
+    found, settings = read_masks(source, Settings()), Settings(ignore=ignore, **settings)
     pairs = zip(found.marks, found.listing.items, strict=True)
-    each = [read_values(one.mask, picture, (48, 32), Settings()) for one, picture in pairs]
-    total = sum((count_mask_values(values) for values, _ in each), Counter())
-    legend, _ = Legend.fitted(total, each[0][1], ignore, "masks")
+    each = [read_values(one.mask, picture, size, settings) for one, picture in pairs]
+    stats = [MaskStats.of(one.mask, *mask) for one, mask in zip(found.marks, each, strict=True)]
+    legend, _ = Legend.fit(stats, found.legend, settings, "masks")
     return np.stack([legend.classes(values)[0] for values, _ in each]), legend
 
 
@@ -167,8 +166,98 @@ def test_instance_masks_and_drawings_are_no_photos_but_predicted_masks_can_be_la
     assert not read_masks(tmp_path, Settings()).listing.notes
 
 
-def test_masks_that_jpeg_has_roughened_are_not_a_class_of_images(tmp_path):
-    made.masks(tmp_path, SCENES, COLOURS.__getitem__, to="masks/{}.jpg")
+def enlarged(folder, spell):
+    """Scenes four times the size, with their masks in JPEG, and the masks that were drawn."""
+    for number, (pixels, _) in enumerate(SCENES):
+        made.picture(folder / f"images/{number}.png", pixels.repeat(4, 0).repeat(4, 1))
+        made.picture(folder / f"masks/{number}.jpg", spell(DRAWN[number].repeat(4, 0).repeat(4, 1)))
+    return DRAWN.repeat(4, 1).repeat(4, 2)
+
+
+@pytest.mark.parametrize("values", [np.array([0, 128, 255], np.uint8), COLOURS])
+def test_jpeg_masks_keep_their_classes(values, tmp_path):
+    drawn = enlarged(tmp_path, values.__getitem__)
     assert kind_of(tmp_path, Settings()) == "masks"
-    with pytest.raises(RungError, match="export them as PNG"):
-        read(tmp_path)
+    classes, legend = read(tmp_path, size=(192, 128))
+    assert len(legend.values) == 3 and np.mean(classes == drawn) > 0.995
+
+
+def test_a_thin_class_in_jpeg_masks_is_found_too(tmp_path):
+    lines = np.arange(192) % 40 < 2
+    drawn = enlarged(
+        tmp_path, lambda mask: np.where(lines, np.uint8(128), (mask > 0) * np.uint8(255))
+    )
+    classes, _ = read(tmp_path, size=(192, 128))
+    assert np.mean(classes == np.where(lines, 1, 2 * (drawn > 0))) > 0.995
+
+
+@pytest.mark.parametrize("values", [(0, 1, 2), (0, 3, 255)])
+def test_jpeg_masks_with_close_values_are_refused(values, tmp_path):
+    enlarged(tmp_path, np.array(values, np.uint8).__getitem__)
+    with pytest.raises(RungError, match="JPEG, which has spoiled them"):
+        read(tmp_path, size=(192, 128))
+
+
+def blobs(folder, values_of):
+    """Masks with 2 to 9 squares, whose values ``values_of`` gives for the mask's number."""
+    masks = np.zeros((8, 32, 48), np.uint16)
+    for number, mask in enumerate(masks):
+        for place, value in enumerate(values_of(number)):
+            mask[place // 5 * 12 : place // 5 * 12 + 7, place % 5 * 9 : place % 5 * 9 + 7] = value
+        made.picture(folder / f"images/{number}.png", SCENES[0][0])
+        made.picture(folder / f"masks/{number}.tif", mask)
+    return masks
+
+
+@pytest.mark.parametrize("first", [lambda number: 1, lambda number: 1 + 50 * number])
+def test_masks_that_number_their_objects_are_object_against_background(first, tmp_path):
+    masks = blobs(tmp_path, lambda number: range(first(number), first(number) + number + 2))
+    classes, legend = read(tmp_path)
+    np.testing.assert_array_equal(classes, masks > 0)
+    assert legend.names({}) == ("background", "object")
+    assert not read(tmp_path, class_names=[*"abcdefghij"])[1].instances
+
+
+@pytest.mark.parametrize(
+    "values_of",
+    [
+        lambda number: range(1, 8),
+        lambda number: np.random.default_rng(number).permutation(9)[: number // 2 + 2] + 1,
+        lambda number: [*range(1, number // 2 + 3)] * 2,
+    ],
+)
+def test_classes_are_not_taken_for_instances(values_of, tmp_path):
+    blobs(tmp_path, values_of)
+    assert not read(tmp_path)[1].instances
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "spelling"),
+    [
+        ("_classes.csv", "Pixel Value, Class\n0, sky\n100, a: b\n200, car\n7, bus", "greys"),
+        ("class_dict.csv", "name,r,g,b\ncar,128,64,0\nsky,0,0,0\na: b,0,0,200", "colours"),
+        ("labelmap.txt", "# label:rgb\nsky:0,0,0::\ncar:128,64,0::\na: b:0,0,200::", "colours"),
+        ("labelmap.txt", "sky:0,0,0::\na: b:0,0,200::\ncar:128,64,0::", "twice the size"),
+        ("label_colors.txt", "0 0 0 sky\n128 64 0 car\n0 0 200 a: b", "colours"),
+        ("class_names.txt", "sky\na: b\ncar", "twice the size"),
+    ],
+)
+def test_classes_have_the_names_that_the_export_gives(name, content, spelling, tmp_path):
+    made.text(made.masks(tmp_path, SCENES, SPELLINGS[spelling]) / name, content)
+    for source in (tmp_path, tmp_path / "images"):
+        named = read_masks(source, Settings()).legend
+        assert read(source)[1].names(named) == ("sky", "a: b", "car")
+
+
+def test_masks_in_a_parquet_file_of_the_hub(tmp_path):
+    made.masks(tmp_path / "files", SCENES)
+    columns = {
+        name: [{"bytes": path.read_bytes(), "path": None} for path in sorted(paths)]
+        for name, paths in (
+            ("pixel_values", tmp_path.glob("*/images/*")),
+            ("label", tmp_path.glob("*/masks/*")),
+        )
+    }
+    path = hub_parquet(tmp_path / "hub/train.parquet", columns, {})
+    assert kind_of(path, Settings()) == kind_of(path.parent, Settings()) == "masks"
+    np.testing.assert_array_equal(read(path)[0], DRAWN)

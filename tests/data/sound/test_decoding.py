@@ -1,12 +1,14 @@
 import io
+import sys
 
+import av
 import numpy as np
 import pytest
 import soundfile
 
 from rung.core.errors import RungError
 from rung.data.media.layouts import list_files
-from rung.data.sound.decoding import Resampler, decode, read_clip
+from rung.data.sound.decoding import Resampler, decode, duration, read_clip, suffix_of
 from rung.data.sound.medium import SOUND, to_mono
 from rung.data.sound.statistics import SoundSurvey
 from rung.settings import Settings
@@ -40,6 +42,48 @@ def test_every_format_gives_the_same_tone(tmp_path, name, rate, subtype, toleran
     np.testing.assert_allclose(samples[400:-400], tone(8000)[400:-400], atol=tolerance)
 
 
+def encoded(path, wave, rate, codec="aac", container=None):
+    layout = "mono" if wave.shape[1] == 1 else "stereo"
+    with av.open(path, "w", container) as file:
+        stream = file.add_stream(codec, rate, layout=layout)
+        planes = np.ascontiguousarray(wave.T, np.float32)
+        frame = av.AudioFrame.from_ndarray(planes, "fltp", layout)
+        frame.rate, frame.pts = rate, 0
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+@pytest.mark.parametrize(("codec", "tolerance"), [("aac", 0.03), ("alac", 0.001)])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_m4a_gives_the_same_tone_with_no_delay(tmp_path, codec, tolerance, channels):
+    wave = tone(44100)[:, None] * ([1.0] if channels == 1 else [1.5, 0.5])
+    path = encoded(tmp_path / "a.m4a", wave, 44100, codec)
+    samples, own = read_clip(path, "a.m4a", 8000, Settings())
+    assert (own, len(samples), duration(path, "")) == (44100, 8000, 1)
+    np.testing.assert_allclose(samples[400:-400], tone(8000)[400:-400], atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "suffix"),
+    [("adts", "aac", ".aac"), ("webm", "libopus", ".mka"), ("ipod", "aac", ".m4a")],
+)
+def test_a_phone_s_clip_is_known_by_its_bytes(tmp_path, container, codec, suffix):
+    content = encoded(tmp_path / "a", tone(48000)[:, None], 48000, codec, container).read_bytes()
+    samples, _ = read_clip(content, "a", 8000, Settings())
+    assert suffix_of(content) == suffix and len(samples) == pytest.approx(8000, abs=400)
+    assert np.abs(np.fft.rfft(samples, 8000)).argmax() == 440
+    with pytest.raises(RungError, match=r"Cannot read a as sound|holds no sound"):
+        read_clip(content[:20], "a", 8000, Settings())
+
+
+def test_without_the_extra_no_m4a_clip_is_quietly_left_out(tmp_path, monkeypatch):
+    recorded(tmp_path / "a.wav", tone(8000))
+    encoded(tmp_path / "b.m4a", tone(8000)[:, None], 8000)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(RungError, match=r"b\.m4a needs the extra 'video'"):
+        decode(list_files(SOUND, tmp_path, Settings(), labelled=False), 8000, Settings())
+
+
 def test_arrays_are_scaled_by_their_depth_with_channels_on_either_axis():
     wave = tone(8000)
     for given in (
@@ -70,7 +114,7 @@ def test_a_bad_file_keeps_its_place_and_is_named(tmp_path):
     assert [len(one) for one in waves.samples] == [8000, 0, 0, 0, 8000]
     assert "b.wav holds no sound" in waves.errors[1]
     assert "c.wav" in waves.errors[2]
-    assert "Convert it" in waves.errors[3]
+    assert "d.m4a" in waves.errors[3]
 
 
 def test_a_clip_past_the_limit_is_refused_unread():

@@ -9,9 +9,8 @@ from rung.data.images.decoding import DecodedImages, decode
 from rung.data.images.medium import IMAGES
 from rung.data.images.opening import open_image
 from rung.data.images.statistics import ImageStats, sample_image_stats
-from rung.data.media.layouts import list_files
+from rung.data.media.layouts import holds, list_files
 from rung.data.media.listing import Listing
-from rung.data.media.look import holds
 
 list_images, holds_images = partial(list_files, IMAGES), partial(holds, IMAGES)
 

@@ -1,6 +1,8 @@
 """Images as a medium: their files, and their forms in memory."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -23,11 +25,18 @@ Picture: TypeAlias = "File | bytes | np.ndarray | Image | Absent"
 class Images(Medium):
     """The ``Medium`` of images."""
 
-    noun, suffixes, formats = "image", IMAGE_SUFFIXES, "JPEG, PNG, WebP"
-    folders, column = ("images",), "image_column"
+    noun, suffixes, formats = "image", IMAGE_SUFFIXES, "JPEG, PNG, WebP, HEIC"
+    folders, column = ("images", "img", "imgs", "photos"), "image_column"
 
     def is_in_memory(self, source: Any) -> bool:
         return hasattr(source, "getbands") or getattr(source, "ndim", 0) in (3, 4)
+
+    def is_content(self, content: bytes) -> bool:
+        from rung.data.images.opening import header
+
+        with suppress(RungError), header(content, "", 1):
+            return True
+        return False
 
     def in_memory(self, source: Any) -> Listing:
         is_one = getattr(source, "ndim", 0) == 3 and source.shape[2] == 3  # [height, width, RGB]
@@ -42,6 +51,11 @@ class Images(Medium):
                 "Give a path, a DataFrame, an array, or a list of paths or PIL images."
             )
         return list_items(source, _picture, self.noun)
+
+    def tagged(self, path: Path, reading: Reading) -> Listing | None:
+        from rung.data.scenes.tags import list_tagged
+
+        return list_tagged(path, reading)
 
     def is_packed(self, name: str) -> bool:
         return bool(IDX_IMAGES.search(name))

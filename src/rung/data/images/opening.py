@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Pillow knows others, some of which it hands to outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000")
 BITS_PER_SAMPLE, ORIENTATION = 258, 274
 FULL_SIZE = "full size"
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([BLN])")
@@ -179,9 +179,12 @@ def _plain(image: Image, bits: int, name: str, background: int) -> Image:
 
 @cache
 def _formats() -> tuple[str, ...]:
+    from pi_heif import register_heif_opener
     from PIL import Image
 
     Image.init()
+    if "HEIF" not in Image.OPEN:  # The user's program may have given Pillow another decoder.
+        register_heif_opener()
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 

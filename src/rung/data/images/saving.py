@@ -6,6 +6,8 @@ import io
 import math
 import posixpath
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +31,17 @@ def as_jpeg(image: "Image") -> str:
     """The image as a JPEG in base64."""
     image.save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
+
+
+@lru_cache(8)
+def load_font(size: int) -> Any:
+    """A font to draw with. Pillow's own has only ASCII, so one of the system's comes first."""
+    from PIL import ImageFont
+
+    for name in ("Arial Unicode.ttf", "DejaVuSans.ttf", "arial.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
 
 
 def contact_sheet(images: np.ndarray, side: int) -> "Image":

@@ -7,18 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rung.core.errors import RungError, listing, shell_quote
 from rung.core.records import Finding
-from rung.data.class_folders import Classes, find_classes
+from rung.data.class_folders import TRAIN, Classes, find_classes
+from rung.data.media.head import read_head
 from rung.data.media.listing import LABEL, Listing, label_table, make_listing
-from rung.data.media.locating import Home
-from rung.data.media.look import names_files, read_head
+from rung.data.media.locating import Home, part_of_table
 from rung.data.media.medium import Medium
 from rung.data.media.names import list_by_names
-from rung.data.media.paths import list_table
-from rung.data.reading.sources import is_table_name
+from rung.data.media.paths import join_tables, list_table
+from rung.data.reading.sources import PARQUET, is_table, is_table_name
+from rung.data.reading.streams import format_suffix
 from rung.data.table import Table, find_column
 from rung.data.trees import (
     File,
@@ -32,8 +34,44 @@ from rung.data.trees import (
 )
 from rung.settings import Reading
 
-LABEL_COLUMNS = {"label", "labels", "class", "target", "category"}
+LABEL_COLUMNS = {"label", "labels", "class", "target", "category", "choice", "choices"}
 MAX_TABLES = 20
+
+
+def holds(medium: Medium, source: Any, reading: Reading) -> bool:
+    """Whether ``source`` is of the medium, or a table that names or holds its files."""
+    if isinstance(source, pd.DataFrame):
+        return bool(medium.chosen_column(reading) or read_head(source, reading).files(medium))
+    if not isinstance(source, str | os.PathLike):
+        first = source[0] if isinstance(source, list | tuple) and source else None
+        if isinstance(first, str | os.PathLike):
+            return medium.is_path(str(first))
+        return medium.is_in_memory(source) or (
+            getattr(first, "ndim", 0) < 4 and medium.is_in_memory(first)
+        )
+    path = Path(source).expanduser()
+    if not (path.is_dir() or path.is_file()):  # Looking into a pipe would empty it.
+        return False
+    shard = None
+    for name, file in open_tree(path, reading).walk() if is_tree(path) else [(path.name, path)]:
+        if medium.names(name) or medium.is_packed(name):
+            return True
+        shard = shard or (file if name.lower().endswith(PARQUET) else None)
+    if is_tree(path):
+        return bool(shard and read_head(shard, reading).embedded(medium))
+    return bool(medium.chosen_column(reading)) or _names_files(medium, path, reading)
+
+
+def _names_files(medium: Medium, path: Path, reading: Reading) -> bool:
+    """Whether a table has paths, files, or the ids of files beside it, as Kaggle's tables have."""
+    home = Home.of(medium, Folder(path.parent), path.name)
+    own = medium.own_table(path, reading, lambda n: medium.is_path(n) or home.lie_beside([n]))
+    if own is not None:
+        return True
+    if format_suffix(path) == ".json" and not is_table(path):
+        return False
+    head = read_head(path, reading)
+    return bool(head.files(medium)) or head.has_ids(home)
 
 
 def list_files(
@@ -57,6 +95,9 @@ def list_files(
         examples = _Lister(medium, reading, cells, optional, labelled).path(
             Path(source).expanduser()
         )
+    elif not labelled and _has_collections(medium, source):
+        listings = [list_files(medium, one, reading, cells=cells, labelled=False) for one in source]
+        examples = _concat(listings, cells)
     else:
         examples = medium.in_memory(source)
     for name in cells:
@@ -68,6 +109,23 @@ def list_files(
             name, examples.table.columns.keys() | examples.table.cells, examples.table.source
         )
     return replace(examples, noun=medium.noun)
+
+
+def _has_collections(medium: Medium, source: Any) -> bool:
+    """Whether ``source`` is a list of paths with a folder, an archive or a table among them."""
+    if not isinstance(source, list | tuple):
+        return False
+    paths = [Path(item) for item in source if isinstance(item, str | os.PathLike)]
+    others = (path for path in paths if not medium.names(path.name))
+    return len(paths) == len(source) and any(is_tree(p) or is_table_name(p) for p in others)
+
+
+def _concat(listings: Sequence[Listing], cells: Sequence[str]) -> Listing:
+    ids = np.concatenate([files.ids for files in listings]).tolist()
+    kept = {n: pd.concat([f.table.cells[n] for f in listings], ignore_index=True) for n in cells}
+    items = [item for files in listings for item in files.items]
+    notes = [note for files in listings for note in files.notes]
+    return make_listing(Table("the list", len(ids), {}, kept), items, ids, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -97,6 +155,8 @@ class _Lister:
             return self._tree(open_tree(path, reading))
         if medium.is_packed(path.name):
             return medium.packed(Folder(path.parent), {path.name: path}, reading, self.labelled)
+        if path.suffix.lower() == ".xml" and (tagged := medium.tagged(path, reading)):
+            return tagged
         if not medium.names(path.name):
             return self._table(Folder(path.parent), path.name, path)
         if self.labelled:
@@ -104,9 +164,38 @@ class _Lister:
         return make_listing(Table(str(path), 1, {}), [path], [str(path)])
 
     def _table(self, tree: Tree, name: str, file: File) -> Listing:
-        folder, name = posixpath.split(name)
-        home = Home(self.medium, tree, folder, name.split(".")[0] or name)
+        home = Home.of(self.medium, tree, name)
         return list_table(file, home, self.reading, self.cells, self.optional)
+
+    def _tables(self, tree: Tree, tables: Mapping[str, File]) -> Listing:
+        """The shards or splits of one table. A held-out one with no labels is passed over."""
+        source, noun, untyped = str(tree.path), self.medium.noun, self.reading.changed(type={})
+        heads = {name: read_head(file, self.reading) for name, file in tables.items()}
+        wanted = {name.strip().casefold() for name in self.cells if self.labelled}
+        bare = [
+            name
+            for name, head in heads.items()
+            if part_of_table(name) and not wanted <= {*map(str.casefold, head.names)}
+        ]
+        names = [name for name in tables if name not in bare] or bare
+        if names[1:]:
+            listings = {}
+            for name in names:
+                files, home = heads[name].files(self.medium), Home.of(self.medium, tree, name)
+                columns = [c for c in heads[name].names if c not in files or c in self.cells]
+                listings[name] = list_table(tables[name], home, untyped, (), columns)
+            examples = join_tables(listings, source, self.reading, self.cells, self.optional)
+        else:
+            examples = self._table(tree, names[0], tables[names[0]])
+        messages = [
+            f"The {noun}s and labels are those of {listing(names) if names[1:] else names[0]}."
+        ]
+        if bare and bare != names:
+            messages.append(
+                f"Skipped {listing(bare)}, with no labels. Give that to `rung predict`."
+            )
+        notes = (Finding("input", "note", source, message) for message in messages)
+        return replace(examples, notes=(*notes, *examples.notes))
 
     def _tree(self, tree: Tree) -> Listing:
         medium, reading, noun, source = self.medium, self.reading, self.medium.noun, str(tree.path)
@@ -121,6 +210,9 @@ class _Lister:
             and "submission" not in posixpath.basename(name).casefold()
         }
         if not media:
+            shards = {name: file for name, file in others.items() if name.lower().endswith(PARQUET)}
+            if shards and read_head(next(iter(shards.values())), reading).embedded(medium):
+                return self._tables(tree, shards)
             only = f", only {listing(others, most=3)}" if others else ""
             raise RungError(
                 f"{source} holds no {noun}s{only}. rung reads {medium.formats} and the like."
@@ -129,13 +221,12 @@ class _Lister:
             if reading.name_pattern:
                 named = {name: files[name] for name in media}
                 return list_by_names(named, source, reading, self.cells, self.optional)
+            has_exports = any(name.lower().endswith((".xml", ".json")) for name in others)
+            if has_exports and (tagged := medium.tagged(tree.path, reading)):
+                return tagged
             classes = find_classes(media, source, noun)
-            if name := _choose_table(medium, others, classes, self.cells, reading, source):
-                examples = self._table(tree, name, files[name])
-                message = f"The {noun}s and labels are those of {name}."
-                return replace(
-                    examples, notes=(Finding("input", "note", source, message), *examples.notes)
-                )
+            if names := _choose_tables(medium, others, classes, self.cells, reading, source):
+                return self._tables(tree, {name: files[name] for name in names})
         if not self.labelled:
             table, part, notes = Table(source, len(media), {}), None, []
         elif classes.places:
@@ -156,26 +247,39 @@ class _Lister:
         return make_listing(table, items, [*map(printable, items)], part, notes)
 
 
-def _choose_table(
+def _choose_tables(
     medium: Medium,
     files: Mapping[str, File],
     classes: Classes,
     cells: Sequence[str],
     reading: Reading,
     source: str,
-) -> str | None:
-    """The table that labels a folder's files. Class folders yield only to a column of labels."""
-    tables = sorted((n for n in files if is_table_name(n)), key=lambda name: name.count("/"))
+) -> list[str]:
+    """The tables that label a folder's files. Class folders yield only to a column of labels."""
+    tables = [name for name in files if is_table_name(name)]
+    if len(exports := [name for name in files if name.lower().endswith(".json")]) <= MAX_TABLES:
+        tables += [name for name in exports if is_table(files[name])]
+    tables.sort(key=lambda name: name.count("/"))
     heads = {name: read_head(files[name], reading) for name in tables[:MAX_TABLES]}
-    of_paths = [name for name, rows in heads.items() if names_files(medium, rows)]
+    of_paths = [name for name, head in heads.items() if head.files(medium)]
     if classes.count > 1 and {name.strip().casefold() for name in cells} <= {LABEL}:
-        headers = {cell.strip().casefold() for name in of_paths for cell in heads[name][0]}
+        headers = {cell.strip().casefold() for name in of_paths for cell in heads[name].names}
         wanted = {LABEL} if cells else LABEL_COLUMNS
-        return of_paths[0] if len(of_paths) == 1 and headers & wanted else None
+        return _one_table(of_paths, tables) if headers & wanted else []
     choices = of_paths or [name for name in heads if not name.lower().endswith(".txt")]
-    if len(choices) > 1:
+    if choices and not (chosen := _one_table(choices, tables)):
         raise RungError(
             f"{source} holds several tables: {listing(choices)}. Give the one to read (from the "
             "unpacked folder, if this is a zip), and others with --dev or --test."
         )
-    return choices[0] if choices else None
+    return chosen if choices else []
+
+
+def _one_table(choices: Sequence[str], tables: Sequence[str]) -> list[str]:
+    """Those that make up one table: one for each split, or namesakes in several folders."""
+    if len(choices) > 1 and len(names := {posixpath.basename(name) for name in choices}) == 1:
+        return [name for name in tables if posixpath.basename(name) in names]
+    parts = {name: part for name in choices if (part := part_of_table(name)) is not None}
+    if TRAIN in parts.values() and 1 < len(parts) == len(set(parts.values())):
+        return sorted(parts, key=parts.__getitem__)
+    return list(choices) if len(choices) == 1 else []

@@ -4,20 +4,50 @@ One rule serves the whole column. Were each cell tried in several places, a file
 from one folder would quietly be replaced by its namesake in another.
 """
 
+import os
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import PureWindowsPath
+from functools import cached_property, partial
+from pathlib import Path, PureWindowsPath
+from typing import Self
+from urllib.parse import unquote
 
 from rung.core.errors import RungError, listing
+from rung.data.class_folders import TEST, part_named
 from rung.data.media.medium import Medium
 from rung.data.trees import File, Folder, Tree, portable_name
 
-SAMPLED = 200
+SAMPLED, _MAX_FOLDERS = 200, 12
+_ADDRESS = re.compile(r"[a-z][a-z\d+.-]+://[^/]*", re.IGNORECASE)
+_LOCAL_FILES = re.compile(r"/data/local-files/\?d=")
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(?:-|__)(?=[^/]+$)")
+"""What Label Studio puts before the name of an uploaded file."""
 
 Rule = Callable[[str], File | None]
+
+
+def local_path(cell: str) -> str:
+    """The path in a web address, a bucket's or one of Label Studio's. Any other stays as it is."""
+    if not (_ADDRESS.match(cell) or cell.startswith(("/data/upload/", "/data/local-files/"))):
+        return cell
+    path = _LOCAL_FILES.sub("/", _ADDRESS.sub("", cell, count=1), count=1)
+    return unquote(path.partition("?")[0])
+
+
+def part_of_table(name: str) -> int | None:
+    """The split of a table such as ``val.csv``, ``trainLabels.csv`` or ``test/metadata.jsonl``.
+
+    Kaggle's sample submission lists the test set.
+    """
+    folder, stem = posixpath.split(name)
+    if "submission" in stem.casefold():
+        return TEST
+    steps = [re.sub("(?<=[a-z])(?=[A-Z])", " ", stem.split(".")[0]), *folder.split("/")[::-1]]
+    return next((part for step in steps if (part := part_named(step)) is not None), None)
 
 
 @dataclass(frozen=True)
@@ -29,17 +59,69 @@ class Home:
     folder: str = ""
     stem: str = ""
 
+    @classmethod
+    def of(cls, medium: Medium, tree: Tree, name: str) -> Self:
+        """That of the table at the path ``name`` in ``tree``."""
+        folder, name = posixpath.split(name)
+        return cls(medium, tree, folder, name.split(".")[0] or name)
+
     def locate(self, cells: Sequence[str]) -> list[File | None]:
-        """The file of each cell, or None where there is no such file."""
-        sample = cells[:: max(1, len(cells) // SAMPLED)]
+        """The file of each cell, or None where there is no such file.
+
+        Paths that do not resolve are matched by their longest ending that most of them share with
+        a file.
+        """
+        paths = [local_path(cell) for cell in cells]
+        sample = [*filter(None, paths[:: max(1, len(paths) // SAMPLED)])]
 
         def share(rule: Rule) -> float:
             return sum(rule(cell) is not None for cell in sample) / max(1, len(sample))
 
         rule = max(map(self._under, self._bases()), key=share)
-        if self.stem and share(rule) <= 0.5:
-            rule = max(rule, self._by_name, key=share)
-        return [rule(cell) for cell in cells]
+        if not self.stem or share(rule) > 0.5:
+            return [*map(rule, paths)]
+        if share(rule := max(rule, self._by_name, key=share)) > 0.5:
+            return [*map(rule, paths)]
+        depth = max((portable_name(path).count("/") for path in sample), default=0)
+        for respell in (str, partial(_UPLOAD_PREFIX.sub, "")):
+            for dropped in range(depth + 1):
+                if share(ending := partial(self._by_ending, dropped, respell)) > 0.5:
+                    return self._distinct([*map(respell, paths)], [*map(ending, paths)])
+        return [*map(rule, paths)]
+
+    def count_named(self, cells: Iterable[str]) -> int:
+        """How many different files of the tree these cells name, by their last step alone."""
+        return len(set(map(_name_key, self._index)) & set(map(_name_key, cells)))
+
+    def lie_beside(self, cells: Iterable[str]) -> bool:
+        """Whether most cells are the ids of files near the table, as in ``train_images``.
+
+        The table's folder may be anybody's home, so only a few folders in it are looked into.
+        """
+        keys = set(map(_name_key, filter(None, cells)))
+        return bool(keys) and 5 * len(keys & self._names_beside) >= 4 * len(keys)
+
+    @cached_property
+    def _names_beside(self) -> set[str]:
+        folders, names = [self.tree.path / self.folder], set[str]()
+        for position, folder in enumerate(folders):
+            for entry in _entries(folder) if position < _MAX_FOLDERS else ():
+                if self.medium.names(entry.name):
+                    names |= {key := _name_key(entry.name), posixpath.splitext(key)[0]}
+                elif self._is_usual(entry.name) and entry.is_dir():
+                    folders.append(Path(entry.path))
+        return names
+
+    def _is_usual(self, folder: str) -> bool:
+        words = re.findall("[a-z]+", folder.casefold())
+        known = {*self.medium.folders, *(suffix[1:] for suffix in self.medium.suffixes)}
+        return self._is_own(folder) or not known.isdisjoint(words)
+
+    def _is_own(self, folder: str) -> bool:
+        """Whether a folder is named after the table, or after its split."""
+        part = part_of_table(self.stem)
+        is_namesake = folder.casefold().startswith(self.stem.casefold())
+        return is_namesake or (part is not None and part_named(folder) == part)
 
     def _bases(self) -> list[str]:
         if not self.stem:
@@ -78,6 +160,21 @@ class Home:
             )
         return best[0] if best else None
 
+    def _by_ending(self, dropped: int, respell: Callable[[str], str], cell: str) -> File | None:
+        steps = respell(portable_name(cell)).split("/")
+        return self._by_name("/".join(steps[dropped:] or steps[-1:]).lstrip("/"))
+
+    def _distinct(self, paths: Sequence[str], files: list[File | None]) -> list[File | None]:
+        """Refuse endings by which two different paths would mean one file."""
+        firsts: dict[File, str] = {}
+        for path, file in zip(paths, files, strict=True):
+            if file and (first := firsts.setdefault(file, path)) != path:
+                raise RungError(
+                    f"{first!r} and {path!r} in the table {self.stem!r} do not exist, and both end "
+                    f"as {file} does. Write the paths from the table's folder."
+                )
+        return files
+
     @cached_property
     def _index(self) -> dict[str, list[tuple[list[str], File]]]:
         """By name and by folder/name, the files below the table, or all if it lies apart from them.
@@ -86,13 +183,22 @@ class Home:
         every = [(name, file) for name, file in self.tree.walk() if self.medium.names(name)]
         below = [(name, file) for name, file in every if name.startswith(prefix)] or every
         paths = [(name.removeprefix(prefix).casefold().split("/"), file) for name, file in below]
-        named = [
-            (steps, file) for steps, file in paths if steps[0].startswith(self.stem.casefold())
-        ]
+        folders = {folder for steps, _ in paths for folder in steps[:-1]}
+        own = set(filter(self._is_own, folders))
+        named = [(steps, file) for steps, file in paths if not own.isdisjoint(steps[:-1])]
         index = defaultdict(list)
-        for (*folders, name), file in named if any(len(steps) > 1 for steps, _ in named) else paths:
+        for (*steps, name), file in named or paths:
             for key in (name, posixpath.splitext(name)[0]):
-                index[key].append((folders, file))
-                if folders:
-                    index[f"{folders[-1]}/{key}"].append((folders, file))
+                index[key].append((steps, file))
+                if steps:
+                    index[f"{steps[-1]}/{key}"].append((steps, file))
         return index
+
+
+def _name_key(cell: str) -> str:
+    return _UPLOAD_PREFIX.sub("", posixpath.basename(portable_name(local_path(cell))).casefold())
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from entries

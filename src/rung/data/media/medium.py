@@ -1,8 +1,11 @@
 """What the readers of folders and tables must know of one kind of file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from rung.data.media.listing import Listing
 from rung.data.trees import File, Tree
@@ -36,7 +39,21 @@ class Medium(ABC):
         """Whether this value, which is no path and no table, is one item or an array of them."""
 
     @abstractmethod
+    def is_content(self, content: bytes) -> bool:
+        """Whether these bytes are such a file."""
+
+    @abstractmethod
     def in_memory(self, source: Any) -> Listing: ...
+
+    def own_table(
+        self, file: File, reading: Reading, names_file: Callable[[str], bool]
+    ) -> pd.DataFrame | None:
+        """The rows of a file in a format of this medium's own, if it is in one."""
+        return None
+
+    def tagged(self, path: Path, reading: Reading) -> Listing | None:
+        """The files of a labelling tool's export with their classes, if those are in no table."""
+        return None
 
     def is_packed(self, name: str) -> bool:
         """Whether a file of this name holds many items."""

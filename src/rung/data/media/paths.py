@@ -1,11 +1,11 @@
 """A table with a row for each example: one column names the file, and the others describe it."""
 
 import posixpath
-import tempfile
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from string import punctuation
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,25 @@ import pandas as pd
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN
+from rung.data.media.head import Head, content_in, path_in, read_head
 from rung.data.media.listing import Absent, Listing, make_listing
-from rung.data.media.locating import Home
-from rung.data.media.medium import Medium
+from rung.data.media.locating import Home, part_of_table
 from rung.data.reading import level_key, read_table
+from rung.data.reading.cells import format_cell
 from rung.data.table import Column, Table, find_column
-from rung.data.trees import File, Member, portable_name
+from rung.data.trees import File, portable_name, printable
 from rung.settings import Reading
 
 SPLIT_COLUMNS = {"split", "set", "subset", "partition", "data set", "dataset"}
+
+
+class Embedded(bytes):
+    """A file that a table's cell holds, with what a message calls it."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def list_table(
@@ -31,19 +41,34 @@ def list_table(
     cells: Sequence[str],
     optional: Sequence[str],
 ) -> Listing:
-    """List the files that a table names.
+    """List the files that a table names or holds.
 
     The rows keep the table's order, and a row whose file is missing keeps its place.
     """
-    table = read_cells(source, reading, cells, optional)
+    medium, name = home.medium, None if isinstance(source, pd.DataFrame) else str(source)
+
+    def names_file(cell: str) -> bool:
+        return medium.is_path(cell) or (
+            any(map(str.isdigit, cell)) and home.count_named([cell]) > 0
+        )
+
+    if not isinstance(source, pd.DataFrame):
+        own = medium.own_table(source, reading, names_file)
+        source = source if own is None else own
+    head = read_head(source, reading)
+    if reading.header is None and name and head.names and names_file(head.names[0]):
+        head = read_head(source, reading := reading.changed(header=False))
+    if not head.names:
+        head = Head(dict.fromkeys(read_cells(source, reading, (), ()).header, ()))
+    column = _file_column(head, home, reading, cells, name or "the DataFrame")
+    embedded = head.embedded(medium)
+    table = read_cells(source, reading, [*cells, column], optional, embedded)
+    table = replace(table, source=name or table.source)
     if not table.rows:
         raise RungError(f"{table.source} has no rows.")
-    column = _path_column(table, home.medium, reading)
-    if table.columns[column].type.kind in ("number", "date"):
-        ids = _texts(read_cells(source, reading, [column], ()).cells[column])
-    else:
-        ids = _levels(table.columns[column])
-    files = home.locate(ids)
+    ids, files = files_in_column(table.cells[column], home, table.source)
+    if column not in (*cells, *optional):
+        table = replace(table, cells={n: c for n, c in table.cells.items() if n != column})
     if not any(files):
         raise RungError(
             f"None of the files in column {column!r} of {table.source}, such as {ids[0]!r}, is in "
@@ -65,55 +90,87 @@ def list_table(
     return make_listing(replace(table, columns=others, notes=about), items, ids, part, notes)
 
 
+def files_in_column(
+    cells: pd.Series, home: Home, source: str
+) -> tuple[list[str], list[File | bytes | None]]:
+    """Each cell's id and file. Files in the table go by their row, unless their paths differ."""
+    contents = [*map(content_in, cells)]
+    ids = ["" if isinstance(cell, bytes) else _text(path_in(cell)) for cell in cells]
+    if not any(contents):
+        return ids, [*home.locate(ids)]
+    located = home.locate(["" if content else n for n, content in zip(ids, contents, strict=True)])
+    if not all(ids) or len(set(ids)) < len(ids):
+        ids = [*map(str, range(len(ids)))]
+    files: list[File | bytes | None] = [*located]
+    for row, content in enumerate(contents):
+        if content:
+            files[row] = file = Embedded(content)
+            file.name = f"The {cells.name} in data row {row + 1:,} of {source}"
+    return ids, files
+
+
+def _text(cell: Any) -> str:
+    """A number as the file spells it, since 007 and 7 name different files."""
+    return re.sub(r"^(\d+)\.0$", r"\1", format_cell(cell))
+
+
+def join_tables(
+    listings: Mapping[str, Listing],
+    source: str,
+    reading: Reading,
+    cells: Sequence[str],
+    optional: Sequence[str],
+) -> Listing:
+    """One listing for the tables of a folder, by their paths in it. Each has all of its ``cells``.
+
+    The columns are typed together, and a table's name or folder gives its rows their split.
+    """
+    frames = [pd.DataFrame(files.table.cells, range(len(files))) for files in listings.values()]
+    frame = pd.concat(frames, ignore_index=True)
+    table = replace(read_table(frame, reading, cells=cells, optional=optional), source=source)
+    ids, items, parts = list[str](), list[Any](), list[int]()
+    for name, files in listings.items():
+        for shown, item in zip(files.ids, files.items, strict=True):
+            ids.append(printable(item) if isinstance(item, File) else f"{name}/{shown}")
+        items += files.items
+        parts += [part_of_table(name) or part for part in files.part]
+    notes = dict.fromkeys(note for files in listings.values() for note in files.notes)
+    about_files = [note for note in notes if note.subject not in frame]
+    return make_listing(table, items, ids, parts, about_files)
+
+
 def read_cells(
-    source: File | pd.DataFrame, reading: Reading, cells: Sequence[str], optional: Sequence[str]
+    source: File | pd.DataFrame,
+    reading: Reading,
+    cells: Sequence[str],
+    optional: Sequence[str],
+    skip: Sequence[str] = (),
 ) -> Table:
     """``read_table`` for a source that may lie in an archive."""
-    if not isinstance(source, Member):
-        return read_table(source, reading, cells=cells, optional=optional)
-    # The table reader takes files, so it gets a copy; its messages still name the original.
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table" + "".join(Path(portable_name(source.entry.filename)).suffixes))
-        copy.write_bytes(source.read_bytes())
-
-        def renamed(text: str) -> str:
-            return text.replace(str(copy), str(source))
-
-        try:
-            table = read_table(copy, reading, cells=cells, optional=optional)
-        except RungError as error:
-            raise RungError(renamed(str(error))) from error
-    notes = (
-        replace(n, subject=renamed(n.subject), message=renamed(n.message)) for n in table.notes
-    )
-    return replace(table, source=str(source), notes=tuple(notes))
+    return read_table(source, reading, cells=[*dict.fromkeys(cells)], optional=optional, skip=skip)
 
 
-def _path_column(table: Table, medium: Medium, reading: Reading) -> str:
-    """The column of paths or, with none, the first, which may hold names without suffixes."""
+def _file_column(
+    head: Head, home: Home, reading: Reading, cells: Sequence[str], source: str
+) -> str:
+    """The column of files or of paths or, with none, the one whose ids name the most files."""
+    medium = home.medium
     if chosen := medium.chosen_column(reading):
-        return find_column(chosen, table.columns, table.source)
-    names = [
-        name
-        for name, column in table.columns.items()
-        if 2 * sum(map(medium.is_path, column.levels)) > len(column.levels)
-        or medium.is_path(f"1.{column.type.unit}")  # 1.wav is no number
-    ]
+        return find_column(chosen, head.names, source)
+    names = head.embedded(medium) or head.paths(medium)
+    names = [name for name in names if name not in cells] or names
     if len(names) > 1:
         raise RungError(
-            f"The columns {listing(names)} of {table.source} all name {medium.noun}s. "
+            f"The columns {listing(names)} of {source} all name {medium.noun}s. "
             f"Choose one, as with --set {medium.column}={names[0]}."
         )
-    return names[0] if names else next(iter(table.columns))
+    if names or not home.stem:
+        return (names or head.names)[0]
+    return max(head.names, key=lambda name: home.count_named(head.texts(name)))
 
 
 def _levels(column: Column) -> list[str]:
     return np.array([*column.levels, ""], dtype=object)[column.values].tolist()
-
-
-def _texts(cells: pd.Series) -> list[str]:
-    """Numbers as the file spells them, since 007 and 7 name different files."""
-    return ["" if pd.isna(cell) else str(cell).strip().removesuffix(".0") for cell in cells]
 
 
 def _absence(name: str, row: int, source: str, noun: str) -> str:

@@ -15,10 +15,13 @@ _BOXES: tuple[tuple[Form, tuple[str, ...]], ...] = (
         ("cx|xc|xcent(er|re)|cent(er|re)x", "cy|yc|ycent(er|re)|cent(er|re)y", _WIDTH, _HEIGHT),
     ),
     ("sized", ("x|xmin|left", "y|ymin|top", _WIDTH, _HEIGHT)),
-    ("packed", ("bbox",)),
+    ("packed", ("bbox|(objects?|annotations?)bbox(es)?",)),
 )
 _AXIS = re.compile(r"([xy])[ _.-]*(\d*)|([xy])[ _.-]+(.+)|(.*?(?:[ _.-]|\d))([xy])", re.IGNORECASE)
-LABELS = "class|label|category|(class|label|category)(name|id)|type|name"
+LABELS = (
+    "(objects?|annotations?)(class|label|categor)(y|e?s|ies|y?name|y?id)?"
+    "|class|label|category|(class|label|category)(name|id)|type|name"
+)
 WIDTHS, HEIGHTS = "(image|img)?(w|width)", "(image|img)?(h|height)"
 
 

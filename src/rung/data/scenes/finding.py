@@ -1,10 +1,11 @@
 """Telling which annotations a source holds, and handing it to their reader."""
 
 import os
-import posixpath
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +14,17 @@ import pandas as pd
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding
 from rung.data.images import IMAGES
-from rung.data.media.layouts import LABEL_COLUMNS
-from rung.data.media.look import names_files, read_head
+from rung.data.media.head import read_head
+from rung.data.media.layouts import MAX_TABLES
 from rung.data.reading.sources import is_table, is_table_name
-from rung.data.scenes import coco, columns, tables
+from rung.data.reading.streams import format_suffix
+from rung.data.scenes import shapes, tables
+from rung.data.scenes.coco import SIGNED, read_coco
+from rung.data.scenes.createml import read_createml
+from rung.data.scenes.cvat import read_cvat
+from rung.data.scenes.documents import MAX_FILES, Document, join_documents
+from rung.data.scenes.label_studio import read_label_studio
+from rung.data.scenes.labelme import is_labelme, labelme_files, read_labelme
 from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, listed_stems, stem_of
 from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
@@ -29,80 +37,196 @@ from rung.data.scenes.yolo import (
     stated_root,
     stray_labels,
 )
-from rung.data.trees import File, Folder, is_image_name, is_tree
+from rung.data.trees import File, is_tree, start_of
 from rung.settings import Settings
 
-_MAX_TABLES, _HEAD_BYTES = 20, 1 << 16
+_Reader = Callable[[File, Settings, bool], Document | None]
+_READERS: tuple[tuple[_Reader, tuple[str, ...]], ...] = (
+    (read_label_studio, (".json", ".csv", ".tsv")),
+    (read_createml, (".json",)),
+    (read_coco, (".json",)),
+    (read_cvat, (".xml",)),
+)
+"""The formats in which one file annotates many images."""
+_SAMPLED = 200
+_YAML = (".yaml", ".yml")
 _COCO_KEY = re.compile(rb'"(file_name|image_id|supercategory)"\s*:')
-_BOX_LAYOUTS = (
-    "rung reads Pascal VOC's XML, COCO JSON, YOLO's text files, and a table with the columns "
-    "xmin, ymin, xmax and ymax."
+_COCO_LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_GEOMETRY = re.compile(
+    rb'["<](b?box(es)?|bounding_?box(es)?|polygons?|(key)?points|regions|vertices|geometry)[">\s]',
+    re.IGNORECASE,
+)
+_FORMATS = (
+    "rung reads COCO, YOLO, Pascal VOC, CVAT's XML, LabelMe, Label Studio, Create ML, folders of "
+    "masks, and tables with columns such as xmin, ymin, xmax and ymax, or nose_x and nose_y."
 )
 
 
 @dataclass(frozen=True, eq=False)
 class _Source:
-    """Where annotated images come from: a folder's layout, or a DataFrame.
+    """Where annotated images come from: a folder, an archive, one file in a folder, or a frame."""
 
-    ``chosen`` is the one file of ``layout`` that the user gave.
-    """
-
-    layout: FolderLayout | None
-    chosen: str | None
-    frame: pd.DataFrame | None = None
+    given: Path | pd.DataFrame
+    settings: Settings
 
     @classmethod
     def of(cls, source: Any, settings: Settings) -> Self:
         if isinstance(source, pd.DataFrame):
-            return cls(None, None, source)
+            return cls(source, settings)
         if not isinstance(source, str | os.PathLike):
             raise RungError(
                 "Annotated images come as a folder, an archive, a file of annotations or a "
                 f"DataFrame, and not as a {type(source).__name__}."
             )
-        path = Path(source).expanduser()
-        if not path.exists():
+        if not os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110
             raise RungError(f"{path} does not exist.")
-        if is_tree(path):
-            return cls(FolderLayout.of(path, settings), None)
+        return cls(path, settings)
+
+    def __str__(self) -> str:
+        return str(self.given) if isinstance(self.given, Path) else "The DataFrame"
+
+    @cached_property
+    def file(self) -> Path | None:
+        """The one file of annotations that the user gave, if it is one."""
+        is_file = isinstance(self.given, Path) and not (
+            is_tree(self.given) or _voc_root(self.given)
+        )
+        return self.given if is_file and isinstance(self.given, Path) else None
+
+    @cached_property
+    def _place(self) -> tuple[FolderLayout, str | None]:
+        path = self.given
+        assert isinstance(path, Path)
         if root := _voc_root(path):
-            layout, wanted = FolderLayout.of(root, settings), set(listed_stems(path, settings))
-            files = {n: file for n, file in layout.files.items() if stem_of(n) in wanted}
-            return cls(replace(layout, source=str(path), files=files), None)
-        if path.suffix.lower() in (".yaml", ".yml") and (root := stated_root(path, settings)):
-            layout = FolderLayout.of(root, settings)
+            layout, wanted = FolderLayout.of(root, self.settings), listed_stems(path, self.settings)
+            kept = {*wanted, "labelmap"}
+            files = {name: file for name, file in layout.files.items() if stem_of(name) in kept}
+            return replace(layout, source=str(path), files=files), None
+        if path.suffix.lower() in _YAML and (root := stated_root(path, self.settings)):
+            layout = FolderLayout.of(root, self.settings)
             files = layout.files | {path.name: path}
-            return cls(replace(layout, source=str(path), files=files), path.name)
-        apart = re.fullmatch(ANNOTATION_WORDS, path.absolute().parent.name.casefold())
-        root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
-        name = path.absolute().relative_to(Path(os.path.abspath(root))).as_posix()  # noqa: PTH100
-        layout = FolderLayout.of(root, settings)
-        return cls(replace(layout, source=str(path), files=layout.files | {name: path}), name)
+            return replace(layout, source=str(path), files=files), path.name
+        return FolderLayout.around(path, self.settings)
 
     @property
-    def is_yaml(self) -> bool:
-        return (self.chosen or "").lower().endswith((".yaml", ".yml"))
+    def layout(self) -> FolderLayout:
+        return self._place[0]
 
     @property
-    def is_coco(self) -> bool:
-        is_json = (self.chosen or "").lower().endswith(".json")
-        return is_json and self.layout is not None and not is_table(self.layout.source)
+    def is_folder(self) -> bool:
+        return isinstance(self.given, Path) and not self.file
 
-    def tables(self, kind: str, settings: Settings) -> list[Any]:
-        if self.layout is None:
-            return [self.frame]
-        if self.chosen:
-            return [] if self.is_coco or self.is_yaml else [self.chosen]
+    @cached_property
+    def documents(self) -> list[tuple[File, Document]]:
+        """The files of the first format that the source has any of."""
+        for read, suffixes in _READERS:
+            files: list[File] = []
+            if self.file and format_suffix(self.file) in suffixes:
+                files = [self.file] if read is not read_coco or _may_be_coco(self.file) else []
+            elif self.is_folder and len(names := self.layout.ending(*suffixes)) <= MAX_FILES:
+                files = [self.layout.everything[name] for name in names]
+            documents = [(file, read(file, self.settings, bool(self.file))) for file in files]
+            if found := [(file, document) for file, document in documents if document]:
+                return found
+        return []
+
+    def read_documents(self, points: bool) -> Scenes:
+        """COCO keeps ``points`` and boxes for the same images in two files."""
+        names = {file: name for name, file in self.layout.everything.items()}
+        documents = {self._place[1] or names[file]: document for file, document in self.documents}
+        fitting = {n: d for n, d in documents.items() if ("points" in _kinds_in(d)) == points}
+        scenes = join_documents(self.layout, fitting or documents)
+        if self.file or not (holds_voc(self.layout) or holds_yolo(self.layout)):
+            return scenes
+        message = f"{self} also has a label file for each image. rung reads {listing(documents)}."
+        advice = "Move it away to read the others."
+        return scenes.noting([Finding("input", "warning", str(self), message, advice)])
+
+    def read_label_files(self, known: Sequence[str] = (), most: int | None = None) -> Scenes | None:
+        """Read a format with a file for each image: all files, or about ``most`` of them."""
+        if self.file and self.file.suffix.lower() in _YAML:
+            return read_yolo(self.layout, known, self._place[1], most)
+        if self.file and self.file.suffix.lower() == ".json" and is_labelme(self.file):
+            return read_labelme(self.layout, [str(self._place[1])], whole=False)
+        if not self.is_folder:
+            return None
+        for layout in (self.layout,) if most else (self.layout, self.layout.widened()):
+            if holds_voc(layout):
+                return read_voc(layout, most)
+            if holds_yolo(layout):
+                return read_yolo(layout, known, None, most)
+            if names := labelme_files(layout):
+                return read_labelme(
+                    layout, names[:: len(names) // most + 1 if most else 1], not most
+                )
+        return None
+
+    def read_shapes(self, known: Sequence[str] = (), points: bool = False) -> Scenes | None:
+        return self.read_documents(points) if self.documents else self.read_label_files(known)
+
+    @cached_property
+    def kinds(self) -> Counter[str]:
+        """How many shapes of each kind there are, in a sample if each image has a file."""
+        if self.documents:
+            counts = [_kinds_in(document) for _, document in self.documents]
+            return sum([c for c in counts if "points" not in c] or counts, Counter()) or _NO_SHAPES
+        if self.file and self.file.suffix.lower() in _YAML and not self.layout.images:
+            return _NO_SHAPES
+        scenes = self.read_label_files(most=_SAMPLED)
+        return shapes.count_kinds(scenes.marks) or _NO_SHAPES if scenes else Counter()
+
+    @cached_property
+    def table_kinds(self) -> dict[Any, str | None]:
+        """The annotations in each table, by its name in the layout. A given one's name is None."""
+        if not self.is_folder:
+            readable = not self.file or format_suffix(self.file) not in (".json", ".xml", *_YAML)
+            readable = readable or is_table(str(self.file))
+            head = read_head(self.given, self.settings) if readable else None
+            return {None: tables.kind_in(head, self.settings, self.file) if head else None}
         names = [name for name in self.layout.files if is_table_name(name)]
         names = [name for name in names if not name.lower().endswith(".txt")]
-        heads = {name: read_head(self.layout.files[name], settings) for name in names[:_MAX_TABLES]}
-        return [name for name, rows in heads.items() if _table_kind(rows, settings) == kind]
+        heads = {n: read_head(self.layout.files[n], self.settings) for n in names[:MAX_TABLES]}
+        kinds = {n: tables.kind_in(head, self.settings, self.layout) for n, head in heads.items()}
+        # Shards beyond those that were looked at are like them.
+        last = next(reversed(kinds.values()), None)
+        return kinds | {n: last for n in names[MAX_TABLES:] if n.lower().endswith(".parquet")}
 
-    def documents(self) -> coco.Documents:
-        assert self.layout is not None
-        if self.chosen and not self.is_coco:
-            return {}
-        return coco.coco_documents(self.layout, [self.chosen] if self.chosen else None)
+    def read_tables(self, kind: str) -> Scenes | None:
+        """Read the tables of this kind. One that the user gave is read whatever it seems to be."""
+        if isinstance(self.given, pd.DataFrame):
+            return tables.read_tables(kind, None, [self.given], self.settings)
+        names = (
+            [self._place[1]] if self.file else [n for n, k in self.table_kinds.items() if k == kind]
+        )
+        return tables.read_tables(kind, self.layout, names, self.settings) if names else None
+
+    @cached_property
+    def kind(self) -> str | None:
+        if isinstance(self.given, Path) and _voc_root(self.given):
+            return "masks" if self.given.parent.name.casefold() == "segmentation" else "boxes"
+        if self.is_folder and not (self.layout.images or self.layout.ending(".parquet", ".json")):
+            return None
+        if self.is_folder and self.settings.ignore and holds_masks(self.layout):
+            return "masks"
+        held = self.kinds or {*self.table_kinds.values()}
+        order = ("points", "boxes") if self.kinds else ("boxes", "points")
+        if kind := next((kind for kind in (*order, "masks", "tags") if kind in held), None):
+            return kind
+        return "masks" if self.is_folder and holds_masks(self.layout) else None
+
+
+_NO_SHAPES = Counter({"boxes": 0})
+"""A set of backgrounds is one for detection."""
+
+
+def _kinds_in(document: Document) -> Counter[str]:
+    return shapes.count_kinds(image.marks for image in document.images)
+
+
+def _may_be_coco(file: Path) -> bool:
+    start = start_of(file)
+    is_object = re.match(rb"\W*?\{", start, re.ASCII) and not is_table(file)
+    return bool(is_object and _COCO_KEY.search(start) and _COCO_LIST.search(start))
 
 
 def _voc_root(path: Path) -> Path | None:
@@ -113,156 +237,127 @@ def _voc_root(path: Path) -> Path | None:
     return next((home.parent for home in homes if path.suffix.lower() == ".txt"), None)
 
 
-def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
-    """By the first rows, of which one may be the header."""
-    if not ((has_images := names_files(IMAGES, rows)) or settings.task):
-        return None
-    for header in rows[:5]:
-        header = [cell.strip("ï»¿ÿþ ") for cell in header]
-        if columns.box_columns(header):
-            return "boxes"
-        if not has_images:
-            continue
-        points, classed = columns.point_columns(header), LABEL_COLUMNS & {*map(str.lower, header)}
-        # One pair, such as size_x and size_y, may well describe an image that has a class.
-        if points and (settings.task or not (settings.target or (classed and len(points) == 1))):
-            return "points"
-        names_mask = any(re.search(ANNOTATION_WORDS, cell.casefold()) for cell in header)
-        pairs = [sum(is_image_name(cell.strip()) for cell in row) == 2 for row in rows]
-        if names_mask and 3 * sum(pairs) >= len(rows):
-            return "masks"
-    return None
-
-
-def _start_of(file: File) -> bytes:
-    with file.open("rb") if isinstance(file, Path) else file.open() as stream:
-        return stream.read(_HEAD_BYTES).replace(b"\0", b"")
+def _look_at(source: Any, settings: Settings) -> _Source | None:
+    """Looking into a pipe would empty it."""
+    is_path = isinstance(source, str | os.PathLike)
+    path = os.path.expanduser(source) if is_path else ""  # noqa: PTH111
+    exists = os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113
+    return _Source.of(source, settings) if exists or isinstance(source, pd.DataFrame) else None
 
 
 def kind_of(source: Any, settings: Settings) -> str | None:
-    """The annotations in a source: ``boxes``, ``points``, ``masks``, or ``None`` for other data."""
-    if isinstance(source, pd.DataFrame):
-        rows = [[*map(str, row)] for row in source.head(20).to_numpy(object)]
-        return _table_kind([[*map(str, source.columns)], *rows], settings)
-    if not isinstance(source, str | os.PathLike) or not os.path.exists(source):  # noqa: PTH110
-        return None
-    if not is_tree(path := Path(source)):
-        return _file_kind(path, settings) if path.is_file() else None
-    layout = FolderLayout.of(path, settings)
-    if not layout.images:
-        return None
-    origin = _Source(layout, None)
-    if settings.ignore and holds_masks(layout):
-        return "masks"
-    if documents := origin.documents():
-        return "points" if all(map(coco.has_points, documents.values())) else "boxes"
-    if holds_voc(layout) or holds_yolo(layout):
-        return "boxes"
-    for kind in ("boxes", "points", "masks"):
-        if origin.tables(kind, settings):
-            return kind
-    if holds_masks(layout):
-        return "masks"
-    if not settings.task:
-        _refuse_near_misses(layout)
-    return None
+    """The annotations in a source: ``boxes``, ``points``, ``masks``, ``tags`` or ``None``."""
+    return origin.kind if (origin := _look_at(source, settings)) else None
 
 
-def _refuse_near_misses(layout: FolderLayout) -> None:
-    """Images in one folder have no classes, so these files were meant as their labels."""
-    if len({posixpath.dirname(name) for name in layout.images}) > 1:
+def infer_kind(source: Any, settings: Settings) -> str | None:
+    """As ``kind_of``, to choose a task by: annotations that it would leave unused are refused."""
+    if (origin := _look_at(source, settings)) is None:
+        return None
+    if (kind := origin.kind) is None:
+        _refuse_unread(origin)
+    counts = origin.kinds
+    drawn = [name for name in ("boxes", "masks", "points") if counts[name]]
+    # An object of a set with poses may well have none.
+    is_posed = drawn == ["boxes", "points"] and counts["boxes"] < counts["points"]
+    if drawn[1:] and not is_posed:
+        choices = " or ".join(f"--task {shapes.TASKS[name]}" for name in drawn)
+        raise RungError(
+            f"{origin} has {' and '.join(shapes.NOUNS[name] for name in drawn)}. Say which to "
+            f"learn, with {choices}."
+        )
+    return kind
+
+
+def _refuse_unread(origin: _Source) -> None:
+    """Refuse images with what seem to be annotations, but in no format or shape that rung reads."""
+    way = "To learn other labels instead, such as the folders' names, add --task image."
+    if origin.kinds:
+        raise RungError(
+            f"{origin} has only shapes that no task learns: {listing(origin.kinds)}. Draw boxes, "
+            f"polygons or points. {way}"
+        )
+    if tables.UNREAD in origin.table_kinds.values():
+        raise RungError(
+            f"{origin} has a column of shapes, in a form that rung does not read. {_FORMATS} To "
+            "learn another column, name it with --target."
+        )
+    if not origin.is_folder or origin.settings.target or not (layout := origin.layout).images:
         return
     if stray := stray_labels(layout):
         raise RungError(
             f"No label file in {layout.source} has the name of an image: {stray} has not, and "
             f"{layout.images[0]} needs {stem_of(layout.images[0])}.txt."
         )
-    for name in list(layout.partners(layout.images, layout.ending(".json"), sure=False).values())[
-        :1
-    ]:
-        if b'"shapes"' in _start_of(layout.everything[name]):
-            raise RungError(f"{name} in {layout.source} is in LabelMe's format. {_BOX_LAYOUTS}")
+    if unread := _unread_annotations(layout):
+        raise RungError(
+            f"{unread} in {origin} seems to annotate the images, in a format that rung does not "
+            f"read. {_FORMATS} {way}"
+        )
 
 
-def _file_kind(path: Path, settings: Settings) -> str | None:
-    suffix = path.suffix.lower()
-    if _voc_root(path):
-        return "masks" if path.parent.name.casefold() == "segmentation" else "boxes"
-    if suffix in (".yaml", ".yml"):
-        return "boxes"
-    if suffix != ".json" or is_table(path):
-        return _table_kind(read_head(path, settings), settings)
-    start = _start_of(path)
-    if not (re.match(rb"\W*?\{", start, re.ASCII) and _COCO_KEY.search(start)):
-        return None
-    if not re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start):
-        return None
-    layout = FolderLayout(str(path), Folder(path.parent), {path.name: path}, {}, settings)
-    (document,) = coco.coco_documents(layout, [path.name]).values()
-    return "points" if coco.has_points(document) else "boxes"
+def _unread_annotations(layout: FolderLayout) -> str | None:
+    """One of the files that most images have beside them, or a file that speaks of shapes."""
+    names = layout.ending(".json", ".xml", ".geojson")
+    paired = layout.partners(layout.images, [*names, *layout.ending(".pts", ".mat")], sure=False)
+    if 2 * len(paired) > len(layout.images):
+        return next(iter(paired.values()))
+    for name in names[:MAX_FILES]:
+        start = start_of(layout.everything[name])
+        annotates = re.search(ANNOTATION_WORDS, name.casefold()) or any(
+            suffix.encode() in start.lower() for suffix in IMAGES.suffixes
+        )
+        if annotates and _GEOMETRY.search(start) and SIGNED["description"].encode() not in start:
+            return name
+    return None
 
 
 def read_boxes(
     source: Any, settings: Settings, known: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> Scenes:
-    """Read images with bounding boxes, from COCO, Pascal VOC, YOLO or a table.
+    """Read images with bounding boxes. An object that has only an outline gets the box around it.
 
     ``known`` names the classes by number, for YOLO labels that come without their names. Labels are
     spelled as those are, or as the training set's ``classes``.
     """
-    return unify_spellings(_boxes(source, settings, known), (*known, *classes))
-
-
-def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
     origin = _Source.of(source, settings)
-    if origin.layout and origin.is_yaml:
-        return read_yolo(origin.layout, known, origin.chosen)
-    if origin.layout and (documents := origin.documents()):
-        scenes = coco.read_coco(origin.layout, documents, points=False)
-        if origin.chosen or not (holds_voc(origin.layout) or holds_yolo(origin.layout)):
-            return scenes
-        message = f"{source} also has a label file for each image. rung reads {listing(documents)}."
-        advice = "Move it away to read the others."
-        return scenes.noting([Finding("input", "warning", str(source), message, advice)])
-    layouts = (
-        (origin.layout, origin.layout.widened()) if origin.layout and not origin.chosen else ()
-    )
-    for layout in layouts:
-        if holds_voc(layout):
-            return read_voc(layout)
-        if holds_yolo(layout):
-            return read_yolo(layout, known)
-    if names := origin.tables("boxes", settings):
-        return tables.read_tables("boxes", origin.layout, names, settings)
-    for layout in layouts:
+    if drawn := origin.read_shapes(known):
+        return unify_spellings(shapes.to_boxes(drawn), (*known, *classes))
+    if scenes := origin.read_tables("boxes"):
+        return unify_spellings(scenes, (*known, *classes))
+    for layout in (origin.layout, origin.layout.widened()):
         if holds_backgrounds(layout):
-            return read_yolo(layout, known)
-    raise RungError(f"{source} holds no images with boxes. {_BOX_LAYOUTS}")
+            return shapes.to_boxes(read_yolo(layout, known))
+    raise RungError(f"{source} holds no images with boxes. {_FORMATS}")
 
 
 def read_points(source: Any, settings: Settings) -> Scenes | None:
-    """Read images with keypoints, from COCO or a table.
+    """Read images with keypoints. ``None`` if the source has none, though it may have boxes."""
+    origin = _Source.of(source, settings)
+    drawn = origin.read_shapes(points=True)
+    if drawn and "points" in shapes.count_kinds(drawn.marks):
+        return shapes.to_points(drawn)
+    if not origin.is_folder and (drawn or origin.kind == "boxes"):
+        return None
+    return origin.read_tables("points")
 
-    ``None`` if the source has no points, though it may have boxes.
+
+def read_masks(source: Any, settings: Settings, known: Mapping[int, str] | None = None) -> Scenes:
+    """Read images with segmentation masks, from a table, from paired folders, or from polygons.
+
+    ``known`` names the values of the training masks, which polygons are then drawn in.
     """
     origin = _Source.of(source, settings)
-    if origin.layout and (documents := origin.documents()):
-        if not any(map(coco.has_points, documents.values())):
-            return None
-        return coco.read_coco(origin.layout, documents, points=True)
-    if (origin.chosen or origin.layout is None) and kind_of(source, settings) == "boxes":
-        return None
-    names = origin.tables("points", settings)
-    return tables.read_tables("points", origin.layout, names, settings) if names else None
-
-
-def read_masks(source: Any, settings: Settings) -> Scenes:
-    """Read images with segmentation masks, from paired folders or a table."""
-    origin = _Source.of(source, settings)
-    if names := origin.tables("masks", settings):
-        return tables.read_tables("masks", origin.layout, names, settings)
-    if origin.layout is None or origin.chosen:
-        raise RungError(f"rung reads masks from image files, and {source} names none.")
-    return read_mask_folders(
-        origin.layout if holds_masks(origin.layout) else origin.layout.widened()
+    if origin.is_folder:
+        if scenes := origin.read_tables("masks"):
+            return scenes
+        for layout in (origin.layout, origin.layout.widened()):
+            if holds_masks(layout):
+                return read_mask_folders(layout)
+    if drawn := origin.read_shapes(
+        [name for value, name in sorted((known or {}).items()) if value]
+    ):
+        return shapes.to_masks(drawn, known or {})
+    return (not origin.is_folder and origin.read_tables("masks")) or read_mask_folders(
+        origin.layout.widened()
     )

@@ -1,9 +1,10 @@
 """The files of a folder or archive of scenes: which split each is in, and which belong together."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from rung.data.trees import (
     Tree,
     files_of,
     is_image_name,
+    is_tree,
     open_tree,
     portable_name,
     printable,
@@ -68,6 +70,18 @@ class FolderLayout:
     def of(cls, path: Path, reading: Reading) -> Self:
         tree = open_tree(path, reading)
         return cls(str(path), tree, files_of(tree), {}, reading)
+
+    @classmethod
+    def around(cls, path: Path, reading: Reading) -> tuple[Self, str | None]:
+        """That of a folder or an archive, or else of the folder that a file annotates, and the
+        file's name in it."""
+        if is_tree(path):
+            return cls.of(path, reading), None
+        apart = re.fullmatch(ANNOTATION_WORDS, path.absolute().parent.name.casefold())
+        root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
+        name = Path(os.path.relpath(path, root)).as_posix()
+        layout = cls.of(root, reading)
+        return replace(layout, source=str(path), files=layout.files | {name: path}), name
 
     def widened(self) -> Self:
         """With the annotations of a folder of images that lie where exports put them: in
@@ -121,6 +135,14 @@ class FolderLayout:
 
     def ending(self, *suffixes: str) -> list[str]:
         return [name for name in self.everything if name.lower().endswith(suffixes)]
+
+    def nearby(self, names: Sequence[str]) -> Iterator[File]:
+        """Files of these names in the source, or above a folder such as ``valid/images``."""
+        inside = [name for name in self.everything if posixpath.basename(name).casefold() in names]
+        yield from (self.everything[name] for name in sorted(inside, key=len))
+        if isinstance(self.tree, Folder):
+            folders = self.tree.path.absolute().parents[:2]
+            yield from (home / n for home in folders for n in names if (home / n).is_file())
 
     def id_of(self, name: str) -> str:
         return printable(self.files[name])

@@ -8,6 +8,7 @@ import numpy as np
 from rung.core.errors import RungError
 from rung.data.images.opening import open_image
 from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, kin_of, stem_of
+from rung.data.scenes.mask_names import read_legend
 from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.trees import is_image_name
 
@@ -85,7 +86,8 @@ def read_mask_folders(layout: FolderLayout) -> Scenes:
     notes += count_note(layout.source, bare, "images have no mask, and are left out", "warning")
     lone = sorted(set(masks) - {*paired.values(), *layout.beside})
     notes += count_note(layout.source, lone, "masks have no image of their name", "warning")
-    return scenes_of(layout.source, entries, notes)
+    legend = read_legend(layout)
+    return scenes_of(layout.source, entries, notes, legend.values(), legend)
 
 
 def mask_files(layout: FolderLayout) -> set[str]:

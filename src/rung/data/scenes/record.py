@@ -1,17 +1,20 @@
 """What every reader of annotations gives: images, and each one's annotations as in its file."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, Severity
 from rung.data.images.medium import Picture
 from rung.data.media.listing import Listing, make_listing
+from rung.data.scenes.regions import Corners, DrawnMask, Region
 from rung.data.table import Table
 from rung.data.trees import File
 
+OBJECT = "object"
+"""The class of objects that have none."""
 RELATIVE = (1.0, 1.0)
 """The stated size of an image whose coordinates run from 0 to 1."""
 
@@ -23,27 +26,51 @@ Point = tuple[float, float] | None
 class Box:
     """A labelled bounding box, whose ``corners`` are left, top, right and bottom.
 
-    A ``crowd`` covers many objects, and a ``difficult`` object need not be found.
+    A ``crowd`` covers many objects, and a ``difficult`` object need not be found. ``area`` is the
+    object's own, in pixels, where the annotation gives one.
     """
 
     label: str
-    corners: tuple[float, float, float, float]
+    corners: Corners
     crowd: bool = False
     difficult: bool = False
+    area: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Shape:
+    """One annotated object, with all that its file says of it.
+
+    ``points`` are its keypoints by name. ``other`` names a kind that no task learns, as "polyline".
+    """
+
+    label: str
+    box: Corners | None = None
+    region: Region | None = None
+    points: Sequence[tuple[str, Point]] = ()
+    other: str = ""
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None
 
 
 @dataclass(frozen=True)
 class Annotations:
     """One image's boxes, keypoints, mask or label.
 
-    ``stated`` is the width and height that the annotation gives its image, if it gives any.
+    ``stated`` is the width and height that the annotation gives its image, if it gives any. A
+    reader gives the ``shapes`` and ``tags`` of the file, from which a task's own are then taken.
+    Shapes that are ``layered`` come in the order of drawing.
     """
 
     boxes: tuple[Box, ...] = ()
     points: tuple[Point, ...] = ()
-    mask: File | None = None
+    mask: File | bytes | DrawnMask | None = None
     label: str = ""
     stated: tuple[float, float] | None = None
+    shapes: Sequence[Shape] = ()
+    tags: Sequence[str] = ()
+    layered: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,13 +87,21 @@ class Entry:
 class Scenes:
     """Images with their annotations.
 
-    ``names`` are the classes or the points, in the source's order, and ``ids`` their numbers there.
+    ``names`` are the classes or the points, in the source's order, and ``ids`` their numbers there
+    or their values in the masks. ``mirror`` has the point that each becomes in a mirror image, if
+    the source says so.
     """
 
     listing: Listing
     marks: tuple[Annotations, ...]
     names: tuple[str, ...] = ()
     ids: tuple[int, ...] = ()
+    mirror: tuple[int, ...] | None = None
+
+    @property
+    def legend(self) -> Mapping[int, str]:
+        """The name of each of the ``ids``."""
+        return dict(zip(self.ids, self.names, strict=True))
 
     def noting(self, notes: Sequence[Finding]) -> Self:
         return replace(self, listing=replace(self.listing, notes=(*self.listing.notes, *notes)))
@@ -109,7 +144,7 @@ def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
     values = list(values)
     try:
         parsed = tuple(float(v.replace(",", ".") if isinstance(v, str) else v) for v in values)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         parsed = (math.nan,)
     if not all(map(math.isfinite, parsed)):
         raise RungError(f"{place} should hold numbers, and holds {listing(values, most=6)}.")

@@ -10,8 +10,8 @@ from rung.data.reading import level_key
 from rung.data.scenes.record import Scenes
 
 
-def _key(label: str) -> str:
-    """A lone letter keeps its case, since a detector of characters tells a from A."""
+def spelling_key(label: str) -> str:
+    """What a label's spellings share. A lone letter keeps its case: a and A may be classes."""
     return label if len(label) == 1 else level_key(label).removesuffix(".")
 
 
@@ -22,11 +22,11 @@ def unify_spellings(scenes: Scenes, known: Sequence[str]) -> Scenes:
     ones stay so.
     """
     counts = Counter(box.label for marks in scenes.marks for box in marks.boxes)
-    spellings = {_key(label): label for label in reversed(known)}
+    spellings = {spelling_key(label): label for label in reversed(known)}
     exact, declared, changes = set(known), set(scenes.names), {}
     for label, _ in counts.most_common():
         if label not in exact:
-            key = _key(label)
+            key = spelling_key(label)
             usual = (
                 spellings.get(key, label) if label in declared else spellings.setdefault(key, label)
             )

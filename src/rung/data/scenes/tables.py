@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,12 +14,18 @@ from rung.core.errors import RungError, listing
 from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
+from rung.data.images.opening import header, upright_size
+from rung.data.media.head import Head, read_head
+from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
-from rung.data.media.locating import Home
-from rung.data.media.paths import list_table, read_cells
+from rung.data.media.locating import Home, part_of_table
+from rung.data.media.paths import files_in_column, list_table, read_cells
+from rung.data.reading.cells import format_cell
+from rung.data.reading.nested import parse_cell
 from rung.data.scenes import columns
 from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, part_of
 from rung.data.scenes.record import (
+    OBJECT,
     RELATIVE,
     Annotations,
     Box,
@@ -30,12 +37,41 @@ from rung.data.scenes.record import (
     stated_size,
 )
 from rung.data.table import Table, find_column
-from rung.data.trees import Folder, is_image_name, printable
+from rung.data.trees import Folder, printable
 from rung.settings import Settings
 
-OBJECT = "object"
-_MAX_RELATIVE = 1.5
+UNREAD = "unread"
+_SHAPES = "encodedpixels|rle|(mask)?rle|polygons?|segmentation|(key)?points|(b)?boxes|geometry"
+_MAX_RELATIVE, _LOOKED_AT = 1.5, 50
 _HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
+
+
+def kind_in(head: Head, settings: Settings, home: FolderLayout | Path | None) -> str | None:
+    """The annotations in a table: ``boxes``, ``points``, ``masks``, ``UNREAD`` ones or ``None``.
+
+    ``home`` is the folder of images that it lies in, or else its file.
+    """
+    names, files = head.names, head.files(IMAGES)
+    boxes, points = columns.box_columns(names), columns.point_columns(names)
+    other = columns.named(names, _SHAPES)
+    if not (files or boxes or points or other):
+        return None
+    if isinstance(home, Path):
+        beside = Home.of(IMAGES, Folder(home.parent), home.name)
+        has_images = bool(files) or any(beside.lie_beside(head.texts(name)) for name in names)
+    else:
+        has_images = bool(files or (home and home.images))
+    if boxes and (has_images or settings.task):
+        return "boxes"
+    if not has_images:
+        return None
+    # One pair, such as size_x and size_y, may well describe an image that has a class.
+    classed = LABEL_COLUMNS & {*map(str.lower, names)} and len(points) == 1
+    if points and (settings.task or not (settings.target or classed)):
+        return "points"
+    if mask_column(head):
+        return "masks"
+    return UNREAD if other and settings.target in ((), (other,)) else None
 
 
 def read_tables(
@@ -57,6 +93,7 @@ def read_tables(
         for row, annotation in zip(rows, annotations, strict=True):
             picture = images.items[row]
             name = printable(picture) if hasattr(picture, "open") else str(images.ids[row])
+            name = f"{table}/{name}" if isinstance(picture, bytes) and tables[1:] else name
             entries.append(Entry(name, picture, int(images.part[row]) or sheet.part, annotation))
         sides.append(pd.DataFrame({n: cells.iloc[rows] for n, cells in sheet.sides().items()}))
         notes += [*images.notes, *sheet.notes]
@@ -76,14 +113,16 @@ class _Sheet:
         self.file = layout.everything[table] if layout else table
         if layout:
             folder, name = posixpath.split(table)
-            part = part_named(name)
+            part = part_of_table(name)
             self.part = (part_of(table) if part is None else part) or TRAIN
             below = (n.removeprefix(folder).lstrip("/").split("/") for n in layout.images)
             folders = (steps[0] for steps in below if steps[1:] and part_named(steps[0]) == part)
             stem = next(folders, "") if part is not None else ""
             self.home = Home(IMAGES, layout.tree, folder, stem or name.split(".")[0] or name)
-        self.typed = read_cells(self.file, settings, (), ())
-        self.header, self.source = list(self.typed.header), self.typed.source
+        self.head = read_head(self.file, settings)
+        self.header = self.head.names or list(read_cells(self.file, settings, (), ()).header)
+        self.source = str(self.file) if layout else "the DataFrame"
+        self.files = self.head.files(IMAGES)
 
     def listed(self, untyped: Sequence[str], image_column: str | None = None) -> Listing:
         reading = self.settings.changed(image_column=self.settings.image_column or image_column)
@@ -100,7 +139,7 @@ class _Sheet:
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """[rows, names], with NaN for an empty cell."""
         kinds = dict.fromkeys(names, "number")
-        table = read_cells(self.file, self.settings.changed(type=kinds), (), ())
+        table = read_cells(self.file, self.settings.changed(type=kinds), (), (), self.files)
         self.notes += [note for note in table.notes if note.subject in kinds]
         return np.column_stack([table.columns[name].values for name in names])
 
@@ -109,7 +148,8 @@ class _Sheet:
             return find_column(self.settings.target[0], self.header, self.source)
         return columns.named(self.header, pattern)
 
-    def sizes(self, taken: Sequence[str], values: np.ndarray) -> Sequence[Any]:
+    def sizes(self, taken: Sequence[str], values: np.ndarray, rows: list[int]) -> Sequence[Any]:
+        """The stated size of each row's image. ``values`` are the shapes, which lie in ``rows``."""
         if np.nanmax(np.abs(values), initial=0) <= _MAX_RELATIVE:
             return [RELATIVE] * len(values)
         free = [name for name in self.header if name not in taken]
@@ -118,7 +158,9 @@ class _Sheet:
             return [None] * len(values)
         sizes = self.numbers(cast(list[str], names))
         of_box = (
-            np.abs(values[:, 2:4] - values[:, :2] - sizes) <= 1 if values.shape[1] == 4 else False
+            np.abs(values[:, 2:4] - values[:, :2] - sizes[rows]) <= 1
+            if values.shape[1] == 4
+            else False
         )
         return [None] * len(values) if np.mean(of_box) > 0.5 else [stated_size(*s) for s in sizes]
 
@@ -133,26 +175,31 @@ def _boxes(sheet: _Sheet) -> _Read:
             f"x, y, width and height. It has {listing(sheet.header, most=12)}."
         )
     (form, names), label = located, sheet.target(columns.LABELS)
-    if label and not sheet.settings.target and _names_files(sheet.typed, label):
+    if label and not sheet.settings.target and label in sheet.files:
         label = None
     images = sheet.listed([*filter(None, [label]), *(names if form == "packed" else ())])
+    cells = images.table.cells[label] if label else [OBJECT] * len(images)
     if form == "packed":
-        values = _parse_bboxes(images.table.cells[names[0]], sheet.source)
-        message = f"The column {names[0]!r} is read as COCO's x, y, width and height."
+        rows_of_boxes, values = _parse_bboxes(images.table.cells[names[0]], sheet.source)
+        labels = _labels_of_boxes(cells, rows_of_boxes, sheet.source)
+        form = "corners" if _are_corners(values, [images.items[n] for n in rows_of_boxes]) else form
+        way = (
+            "left, top, right and bottom" if form == "corners" else "COCO's x, y, width and height"
+        )
+        message = f"The column {names[0]!r} is read as {way}."
         sheet.notes.append(Finding("input", "note", sheet.source, message))
     else:
-        values = sheet.numbers(names)
+        rows_of_boxes, values, labels = list(range(len(images))), sheet.numbers(names), list(cells)
     if form == "centred":
         values[:, :2] -= values[:, 2:] / 2
     if form != "corners":
         values[:, 2:] += values[:, :2]
-    sizes = sheet.sizes(names, values)
-    labels = images.table.cells[label] if label else pd.Series(OBJECT, range(len(images)))
+    sizes = sheet.sizes(names, values, rows_of_boxes)
     rows: dict[str, int] = {}
     boxes: dict[int, list[Box]] = {}
-    for row, (name, corners, cell) in enumerate(zip(images.ids, values, labels, strict=True)):
-        image_boxes = boxes.setdefault(rows.setdefault(name, row), [])
-        text = "" if pd.isna(cell) else str(cell).strip()
+    for row, corners, cell in zip(rows_of_boxes, values, labels, strict=True):
+        image_boxes = boxes.setdefault(rows.setdefault(images.ids[row], row), [])
+        text = format_cell(cell)
         if np.isnan(corners).all():
             continue
         if np.isnan(corners).any() or not text:
@@ -166,19 +213,43 @@ def _boxes(sheet: _Sheet) -> _Read:
     )
 
 
-def _names_files(table: Table, name: str) -> bool:
-    return any(map(is_image_name, table.columns[name].levels[:5]))
-
-
-def _parse_bboxes(cells: pd.Series, source: str) -> np.ndarray:
-    values = np.full((len(cells), 4), np.nan)
+def _parse_bboxes(cells: pd.Series, source: str) -> tuple[list[int], np.ndarray]:
+    """The row and the numbers of each box. A cell holds one or a list, and NaN stands for none."""
+    rows, boxes = list[int](), list[np.ndarray]()
     for row, cell in enumerate(cells):
         place = f"The bbox in data row {row + 1:,} of {source}"
-        parts = re.findall(r"[^\s,;()\[\]]+", "" if cell is None or cell != cell else str(cell))
-        if len(parts) not in (0, 4):
+        parts = re.findall(r"[^\s,;|()\[\]]+", format_cell(cell))
+        if len(parts) % 4:
             raise RungError(f"{place} should be four numbers, as [x, y, width, height].")
-        values[row] = numbers(parts, place) or np.nan
-    return values
+        boxes.append(np.reshape(numbers(parts, place) or [np.nan] * 4, (-1, 4)))
+        rows += [row] * len(boxes[-1])
+    return rows, np.concatenate(boxes)
+
+
+def _labels_of_boxes(cells: Sequence[Any], rows: Sequence[int], source: str) -> list[Any]:
+    """A row has one class for all of its boxes, or a list with one for each."""
+    labels = []
+    for row, (cell, count) in enumerate(zip(cells, np.bincount(rows), strict=True)):
+        names = cell if isinstance(cell := parse_cell(cell), list) else [cell] * count
+        if len(names := names or [None]) != count:
+            raise RungError(
+                f"Data row {row + 1:,} of {source} has {count} boxes and {len(names)} classes."
+            )
+        labels += names
+    return labels
+
+
+def _are_corners(boxes: np.ndarray, pictures: Sequence[Any]) -> bool:
+    """Whether all fit their images as corners, while many would stick out as COCO's sizes."""
+    places = np.flatnonzero(~np.isnan(boxes).any(axis=1))
+    if not (boxes[places, 2:] > boxes[places, :2]).all():
+        return False
+    outside, relative = [], np.max(boxes[places], initial=0) <= _MAX_RELATIVE
+    for place in places[:: len(places) // _LOOKED_AT + 1]:
+        with suppress(RungError), header(pictures[place], "", 1) as image:
+            size = np.array(RELATIVE if relative else upright_size(image))
+            outside.append((boxes[place, :2] + boxes[place, 2:] > 1.05 * size).any())
+    return 5 * sum(outside) > len(outside)
 
 
 def _points(sheet: _Sheet) -> _Read:
@@ -195,7 +266,10 @@ def _points(sheet: _Sheet) -> _Read:
             "object an image: crop each object into an image of its own."
         )
     values = sheet.numbers(names)
-    sizes, points = sheet.sizes(names, values), values.reshape(len(values), -1, 2)
+    sizes, points = (
+        sheet.sizes(names, values, list(range(len(values)))),
+        values.reshape(len(values), -1, 2),
+    )
     hidden = np.isnan(points).any(axis=2) | (points == -1).all(axis=2) | (points == 0).all(axis=2)
     flags = [columns.visibility(sheet.header, x) for x, _ in pairs.values()]
     cells = read_cells(sheet.file, sheet.settings, [*filter(None, flags)], ()).cells
@@ -214,25 +288,23 @@ def _points(sheet: _Sheet) -> _Read:
     return list(range(len(images))), annotations, tuple(pairs)
 
 
-def mask_column(table: Table) -> str | None:
-    """The column of masks' paths, in a table that has one of those and one of images."""
-    files = [name for name in table.columns if _names_files(table, name)]
+def mask_column(head: Head) -> str | None:
+    """The column of masks, in a table that has one of those and one of images."""
+    files = head.files(IMAGES)
     masks = [name for name in files if re.search(ANNOTATION_WORDS, name.casefold())]
     return masks[0] if len(files) == 2 and len(masks) == 1 else None
 
 
 def _masks(sheet: _Sheet) -> _Read:
-    column = sheet.target("") if sheet.settings.target else mask_column(sheet.typed)
-    others = [n for n in sheet.typed.columns if n != column and _names_files(sheet.typed, n)]
+    column = sheet.target("") if sheet.settings.target else mask_column(sheet.head)
+    others = [name for name in sheet.files if name != column]
     if column is None or not others:
         raise RungError(
             f"{sheet.source} should have a column of images and one of masks. "
             "Name the latter with --target."
         )
     images = sheet.listed([column], others[0])
-    files = sheet.home.locate(
-        images.table.cells[column].fillna("").astype(str).str.strip().tolist()
-    )
+    _, files = files_in_column(images.table.cells[column], sheet.home, sheet.source)
     bare = [name for name, file in zip(images.ids, files, strict=True) if file is None]
     sheet.notes += count_note(
         sheet.source, bare, "images have no mask, and are left out", "warning"

@@ -67,7 +67,9 @@ def make_upright(
         for box in given.boxes:
             ends = np.sort(_transform(np.reshape(box.corners, (2, 2)), given, size, turn), axis=0)
             inside = ends.clip(0, size).round(2)
-            kept = replace(box, corners=tuple(inside.ravel().tolist()))
+            zoom = size.prod() / np.prod(given.stated or size)
+            area = None if box.area is None else float(box.area * zoom)
+            kept = replace(box, corners=tuple(inside.ravel().tolist()), area=area)
             if (inside[1] <= inside[0]).any():
                 events["empty"].append(name)
             elif kept in boxes:

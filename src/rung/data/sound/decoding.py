@@ -15,13 +15,16 @@ import numpy as np
 from rung.core import progress
 from rung.core.cores import usable_cores
 from rung.core.errors import RungError
+from rung.data.media.ffmpeg import AudioStream, import_av, is_container, open_container
 from rung.data.media.listing import Absent, Listing
-from rung.data.sound.medium import UNREAD, Recording, to_mono
+from rung.data.sound.medium import BY_FFMPEG, Recording, to_mono
 from rung.data.trees import Member
 from rung.settings import Reading
 
 SPEECH_RATE, _FULL_RATE = 16_000, 44_100
 _BLOCK, _THREADS = 1 << 20, 4
+_SUFFIXES = {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}
+_SUFFIXES |= {"mov": ".m4a", "aac": ".aac", "matroska": ".mka", "asf": ".wma", "amr": ".amr"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,22 +45,25 @@ class Waves:
 
 @contextmanager
 def open_sound(item: Any, name: str) -> Iterator[Any]:
-    """Open a path, an archive's member or bytes as a ``soundfile.SoundFile``."""
+    """Open a path, an archive's member or bytes as a ``soundfile.SoundFile``, or as its like."""
     import soundfile
 
     if isinstance(item, Absent):
         raise RungError(item.reason)
     packed = item.read_bytes() if isinstance(item, Member) else item
     try:
-        stream = packed.open("rb") if isinstance(packed, Path) else io.BytesIO(packed)
-        with stream, soundfile.SoundFile(stream) as file:
-            yield file
+        with packed.open("rb") if isinstance(packed, Path) else io.BytesIO(packed) as stream:
+            if is_container(stream):
+                with open_container(stream, name, "sound") as container:
+                    yield AudioStream(container, name)
+            else:
+                with soundfile.SoundFile(stream) as file:
+                    yield file
     except OSError as error:
         raise RungError(f"Cannot read {name}: {error.strerror}.") from error
     except (soundfile.SoundFileError, TypeError) as error:
         cause = getattr(error, "error_string", str(error)).rstrip(".")
-        way = " Convert it to WAV or FLAC, as with ffmpeg." if name.lower().endswith(UNREAD) else ""
-        raise RungError(f"Cannot read {name} as sound: {cause}.{way}") from error
+        raise RungError(f"Cannot read {name} as sound: {cause}.") from error
 
 
 def duration(item: Any, name: str) -> float:
@@ -69,9 +75,7 @@ def duration(item: Any, name: str) -> float:
 def suffix_of(content: bytes) -> str:
     """The file suffix that fits these bytes of sound."""
     with open_sound(content, "the clip") as file:
-        return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(
-            file.format, ".wav"
-        )
+        return _SUFFIXES.get(file.format, ".wav")
 
 
 class Resampler:
@@ -122,6 +126,8 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
 def decode(listing: Listing, rate: int, reading: Reading) -> Waves:
     """Decode every clip to mono at ``rate``, in a few threads."""
     errors: dict[int, str] = {}
+    if name := next((name for name in listing.ids if name.lower().endswith(BY_FFMPEG)), None):
+        import_av(f"Reading {name}")  # Without it, whole classes might be left out.
 
     def read_row(row: int) -> tuple[np.ndarray, int]:
         name = str(listing.ids[row])

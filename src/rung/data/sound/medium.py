@@ -1,5 +1,7 @@
 """Sound as a medium: its files, and its form in memory, which is a pair of samples and a rate."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -10,9 +12,12 @@ import pandas as pd
 from rung.core.errors import RungError
 from rung.data.media.listing import Listing, list_items
 from rung.data.media.medium import Medium
+from rung.data.sound.ljspeech import read_transcript_list
+from rung.data.trees import File
+from rung.settings import Reading
 
-UNREAD = (".m4a", ".aac", ".wma", ".amr", ".3gp")
-"""Listed like the others, so that each is named with the way to convert it."""
+BY_FFMPEG = (".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".mka", ".weba")
+"""The formats that libsndfile does not read, and which need the extra ``video``."""
 _MAX_CHANNELS = 32
 
 
@@ -46,8 +51,19 @@ def to_mono(samples: Any, name: str) -> np.ndarray:
 class Sound(Medium):
     """The ``Medium`` of sound."""
 
-    noun, formats = "clip", "WAV, FLAC, Ogg, MP3"
-    suffixes = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".caf", *UNREAD)
+    noun, formats = "clip", "WAV, FLAC, Ogg, MP3, M4A"
+    suffixes = (
+        ".wav",
+        ".flac",
+        ".ogg",
+        ".oga",
+        ".opus",
+        ".mp3",
+        ".aif",
+        ".aiff",
+        ".caf",
+        *BY_FFMPEG,
+    )
     folders, column = ("audio", "clips", "wavs", "recordings"), "audio_column"
 
     def is_in_memory(self, source: Any) -> bool:
@@ -55,6 +71,13 @@ class Sound(Medium):
         return (
             is_pair and getattr(source[0], "ndim", 0) in (1, 2) and isinstance(source[1], Integral)
         )
+
+    def is_content(self, content: bytes) -> bool:
+        from rung.data.sound.decoding import open_sound
+
+        with suppress(RungError), open_sound(content, ""):
+            return True
+        return False
 
     def in_memory(self, source: Any) -> Listing:
         if self.is_in_memory(source) or isinstance(source, bytes):
@@ -66,6 +89,11 @@ class Sound(Medium):
                 "DataFrame, a pair (samples, rate), or a list of paths or of such pairs."
             )
         return list_items(source, self._checked, self.noun)
+
+    def own_table(
+        self, file: File, reading: Reading, names_file: Callable[[str], bool]
+    ) -> pd.DataFrame | None:
+        return read_transcript_list(file, reading, names_file)
 
     def _checked(self, item: Any, row: int) -> Recording | bytes:
         if isinstance(item, bytes):
