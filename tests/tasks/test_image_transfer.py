@@ -9,11 +9,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rung
+from rung.data.images import ImageStats
+from rung.data.images.tones import Tones
 from rung.inputs.image import dataset
 from rung.models.image import backbone
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources, all_ranks
+from rung.tasks.image import choose_input
 from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import prepare
 from tests.made_images import shapes, tiny_encoder
@@ -116,9 +119,9 @@ def test_adversarial_training_skips_the_frozen_heads(encoder):
 def test_photos_transfer_and_small_images_do_not(side, settings, transfers, encoder, monkeypatch):
     tiny = backbone.load_encoder(None, encoder["pretrained"])
     monkeypatch.setattr(backbone, "load_encoder", lambda *_: tiny)
-    chosen = backbone.choose_image_backbone(
-        backbone.ImageStats(side, side, False),
-        backbone.Tones(),
+    _, chosen = choose_input(
+        ImageStats(side, side, False),
+        Tones(),
         100,
         Settings(image_size=32, **settings),
     )
@@ -133,10 +136,8 @@ def test_a_fast_machine_takes_the_larger_encoder(compute, count, model, encoder,
     tiny, asked = backbone.load_encoder(None, encoder["pretrained"]), []
     monkeypatch.setattr(backbone, "load_encoder", lambda name, *_: asked.append(name) or tiny)
     settings = Settings(image_size=32, compute=compute)
-    chosen = backbone.choose_image_backbone(
-        backbone.ImageStats(128, 128, False), backbone.Tones(), count, settings
-    )
-    assert asked == [chosen.model] == [model]
+    _, chosen = choose_input(ImageStats(128, 128, False), Tones(), count, settings)
+    assert asked == [chosen.name] == [model]
 
 
 @pytest.mark.parametrize(

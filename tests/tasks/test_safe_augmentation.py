@@ -6,9 +6,10 @@ from PIL import Image, ImageDraw
 from sklearn.kernel_ridge import KernelRidge
 
 from rung.inputs import safe_augmentation
+from rung.inputs.image.augmenting import may_flip
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks.vision.augmenting import boxes_of_mask, may_flip
+from rung.tasks.segment import boxes_of_mask
 from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import prepare
 

@@ -2,20 +2,37 @@
 
 from dataclasses import replace
 
+from pydantic import TypeAdapter
+
+from rung.core.errors import RungError, listing
 from rung.data.file_groups import Files
-from rung.data.images import IMAGES, sample_image_stats
+from rung.data.images import IMAGES, ImageStats, sample_image_stats
 from rung.data.images.statistics import fit_tones
+from rung.data.images.tones import Tones
 from rung.inputs import file_dataset
 from rung.inputs.image.input import ImageFiles, ImageInput
+from rung.inputs.image.input_config import ImageBackbone, ImageInputConfig, choose_resize
 from rung.models import dense
-from rung.models.image.backbone import choose_image_backbone
+from rung.models.budgets import budget_share
+from rung.models.dbn_init import DENSE
+from rung.models.image.backbone import FEATURE_WORK, STACK, choose_backbone
 from rung.models.image.models import ImageCnn, ImageTransfer, tunes
+from rung.nets.own import OWN
+from rung.nets.vision import ARCHITECTURES, Encoder
+from rung.nets.vision.pretrained import DEFAULT_ENCODER, LARGER_ENCODER
 from rung.settings import Settings
+from rung.settings.recipe import Augmentation
 from rung.targets.labels import Targets, raw_examples
-from rung.task import Raw, Sources, Task
+from rung.task import PriorRun, Raw, Sources, Task
 from rung.task import settings_checks as groups
 
+SCRATCH_SIDE, OWN_SIDE = 64, 224
+TRANSFER_SIDES = (224, 196, 168, 140, 112)
+MAX_ENLARGEMENT = 2
+"""Enlarging adds no detail, but shows objects at the scale on which an encoder was trained."""
+
 _MAX_IMAGES_FOR_FOLDS = 20_000
+_LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
 
 
 def read_images(sources: Sources, settings: Settings) -> Raw[ImageFiles]:
@@ -29,22 +46,20 @@ def read_images(sources: Sources, settings: Settings) -> Raw[ImageFiles]:
     given, kept, notes = file_dataset.given_parts(sources, listings)
     tables, whole = [files.table for files in listings], file_dataset.concat_listings(listings)
     raw: Raw = raw_examples(None, tables, names, given, settings, whole.ids)
-    tones = fit_tones(main, settings)
-    start = choose_image_backbone(
-        sample_image_stats(main), tones, len(whole), settings, sources.prior
-    )
-    decoded = start.form.decode(whole, settings)
+    stats, tones = sample_image_stats(main), fit_tones(main, settings)
+    form, backbone = choose_input(stats, tones, len(whole), settings, sources.prior)
+    decoded = form.decode(whole, settings)
     kept[list(decoded.errors)] = False
     notes += [note for files in listings for note in files.notes]
     notes += file_dataset.unreadable_notes(decoded.errors, whole, labelled=True)
-    notes += start.form.losses(main, decoded, settings)
-    frozen = start.encoder is not None and not tunes(
-        start.encoder, start.size, len(whole), settings
+    notes += form.losses(main, decoded, settings)
+    frozen = backbone.encoder is not None and not tunes(
+        backbone.encoder, form.size, len(whole), settings
     )
     folded = frozen and dense.on_engine(settings) and len(whole) <= _MAX_IMAGES_FOR_FOLDS
     return replace(
         raw,
-        content=ImageFiles(decoded, start),
+        content=ImageFiles(decoded, form, backbone),
         usable=raw.usable & kept,
         errors=decoded.errors,
         digests=decoded.digests,
@@ -52,6 +67,86 @@ def read_images(sources: Sources, settings: Settings) -> Raw[ImageFiles]:
         folds=dense.FOLDS if folded else 0,
         notes=tuple(dict.fromkeys((*notes, *raw.notes))),
     )
+
+
+def choose_input(
+    stats: ImageStats, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
+) -> tuple[ImageInputConfig, ImageBackbone]:
+    """Choose the backbone for ``count`` images, and the size and the resizing that it takes.
+
+    A run that is reopened keeps what it has stored, bar what the settings now change.
+    """
+    if settings.model == OWN and settings.pretrained:
+        raise RungError("Your own module starts from its own weights: leave out `pretrained`.")
+    default, from_scratch = _default_encoder(count, settings), ("cnn", OWN, *ARCHITECTURES)
+    backbone = choose_backbone(
+        "image", settings.model, default, from_scratch, stats.side, settings, prior
+    )
+    _check_backbone(backbone, settings)
+    stored, encoder = backbone.form or {}, backbone.encoder
+    size = settings.image_size or stored.get("size")
+    if encoder:
+        size = encoder.fit_size(size or _affordable_side(encoder, stats, count, settings))
+    resize = choose_resize(stats, settings)
+    if prior:
+        earlier = TypeAdapter(ImageInputConfig).validate_python(prior.state.data["form"])
+        resize, tones = settings.resize or earlier.resize, earlier.tones
+    form = ImageInputConfig(
+        size or _scratch_side(backbone.name, stats, settings),
+        stored.get("channels", 1 if stats.grey else 3),
+        backbone.name,
+        encoder.config if encoder else None,
+        backbone.revision,
+    )
+    return replace(form, resize=resize, tones=tones), backbone
+
+
+def _default_encoder(count: int, settings: Settings) -> str:
+    """The larger one on a machine that can also fine-tune it for three epochs."""
+    compute = settings.compute or 1
+    affordable = compute >= _LARGER_FROM_COMPUTE and count <= _IMAGES_PER_COMPUTE * compute
+    return LARGER_ENCODER if affordable else DEFAULT_ENCODER
+
+
+def _affordable_side(encoder: Encoder, stats: ImageStats, count: int, settings: Settings) -> int:
+    per_image = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
+    useful = (side for side in TRANSFER_SIDES if side <= MAX_ENLARGEMENT * stats.long_side)
+    fitting = (side for side in useful if encoder.operations(side) <= per_image)
+    return next(fitting, TRANSFER_SIDES[-1])
+
+
+def _scratch_side(model: str, stats: ImageStats, settings: Settings) -> int:
+    if model not in ARCHITECTURES:
+        return max(min(stats.long_side, OWN_SIDE), 4)
+    row = ARCHITECTURES[model]
+    return max(row.scaled(min(stats.long_side, SCRATCH_SIDE), settings), row.smallest)
+
+
+def _check_backbone(backbone: ImageBackbone, settings: Settings) -> None:
+    """Refuse a setting that would have no effect on this backbone."""
+    given = settings.given()
+    if backbone.name == DENSE and (idle := [name for name in STACK if name in given]):
+        raise RungError(f"The model {DENSE} has no convolutions, so it takes no {idle[0]}.")
+    if backbone.encoder is None:
+        if settings.frozen or settings.finetune_epochs:
+            raise RungError(
+                f"`frozen` and `finetune_epochs` are for a pretrained encoder, and this run trains "
+                f"all of {backbone.name}. Use `epochs`, or --model {DEFAULT_ENCODER}."
+            )
+        return
+    if idle := [name for name in STACK if name in given]:
+        raise RungError(
+            f"A pretrained encoder has its own {listing(idle)}. To train from scratch, "
+            "use --set pretrained=false."
+        )
+    if settings.frozen and settings.finetune_epochs:
+        raise RungError("frozen=true rules out fine-tuning. Leave out it or finetune_epochs.")
+    augmenting = [name for name in Augmentation.model_fields if given.get(name)]
+    if augmenting and (settings.frozen or (settings.finetune_epochs == 0 and not settings.budget)):
+        raise RungError(
+            f"Frozen features are computed once, so {listing(augmenting)} would have no effect. "
+            "Allow fine-tuning, as with --set finetune_epochs=3."
+        )
 
 
 TASK = Task(

@@ -15,13 +15,12 @@ from pydantic import TypeAdapter, ValidationError
 from rung.core import files
 from rung.core.errors import RungError
 from rung.data.images import list_images
+from rung.data.scenes import Scenes
 from rung.data.table import Table
 from rung.metrics import pairs
 from rung.nets.vision.siamese import WIDTH
 from rung.run import folder
-from rung.tasks.vision import reading
-from rung.tasks.vision.faces.cropping import crop_faces
-from rung.tasks.vision.faces.task import FacesTask
+from rung.tasks.faces import FaceEmbedder, crop_faces
 from rung.workflows.predict.inference import Predictor
 
 GALLERY, FORMAT = "gallery.json", 1
@@ -127,12 +126,12 @@ class Recogniser:
 
     def see(self, source: Any, every: bool = False) -> EmbeddedPhotos:
         """Embed the photos: with a detector, the largest face of each, or ``every`` one."""
-        task, settings = cast(FacesTask, self.predictor.task.model), self.predictor.settings
+        model, settings = cast(FaceEmbedder, self.predictor.task.model), self.predictor.settings
         images, boxes = list_images(source, settings, labelled=False), list[Any]()
-        names = () if every else _names_in(images.table, task.schema.target)
+        names = () if every else _names_in(images.table, model.target.target)
         if settings.detector:
             images, boxes = crop_faces(images, settings, every)
-        examples = reading.decode_unlabelled(images, task.form, settings)
+        examples = model.input.decode(Scenes(images, ()))
         rows = np.delete(np.arange(len(images)), list(examples.errors))
         vectors = np.zeros((len(images), WIDTH))
         vectors[rows] = pairs.embeddings(self.predictor.values(examples, rows)).reshape(-1, WIDTH)

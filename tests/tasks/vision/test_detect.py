@@ -12,14 +12,14 @@ from sklearn.metrics import f1_score
 
 import rung
 from rung.metrics.detection import iou_matrix
+from rung.models.image import backbone
+from rung.models.image.detection_loss import BACKGROUND, IGNORED, Objects, assign_anchors
 from rung.nets.vision import load_encoder
 from rung.nets.vision.boxes import boxes_around, iou
 from rung.nets.vision.trunks import centres
 from rung.settings import Settings
+from rung.targets.boxes import Boxes
 from rung.task import Sources
-from rung.tasks.vision import backbone
-from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assign_anchors
 from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
@@ -48,20 +48,22 @@ def test_it_learns_meets_its_requirement_and_reports(run):
     assert "data:image/jpeg" not in run.report("bare.html", examples=False).read_text()
 
 
-def test_coco_json_scores_in_pycocotools_as_evaluate_does(run, folder):
+def test_coco_results_load_and_score_in_pycocotools_as_evaluate_does(run, folder):
+    """The run numbers its classes as YOLO's files did, and the COCO file in another way."""
     source = folder / "new/_annotations.coco.json"
-    run.predict(source, out="found.json")
-    known, written = COCO(source), COCO("found.json")
-    known.dataset["info"] = {}
-    numbers = {one["name"]: one["id"] for one in known.cats.values()}
-    found = [
-        one | {"category_id": numbers[written.cats[one["category_id"]]["name"]]}
-        for one in written.anns.values()
-    ]
-    scorer = COCOeval(known, known.loadRes(found), "bbox")
+    run.predict(source, out="results.json")
+    known = COCO(source)
+    scorer = COCOeval(known, known.loadRes("results.json"), "bbox")
     scorer.evaluate(), scorer.accumulate(), scorer.summarize()
     scores = run.evaluate(source).scores
+    assert scores["map50"].value > 0.8
     assert [scores["map"].value, scores["map50"].value] == pytest.approx(scorer.stats[:2], abs=1e-6)
+
+
+def test_coco_annotations_hold_only_the_boxes_that_reach_the_threshold(run, folder):
+    table, written = run.predict(folder / "new", out="boxes.json"), COCO("boxes.json")
+    counts = [len(written.imgToAnns[image]) for image in written.imgs]
+    assert counts == table["objects"].tolist() and sum(counts) < table["boxes"].map(len).sum()
 
 
 def test_boxes_are_in_the_pixels_of_an_image_of_any_size_and_shape(run, tmp_path):
@@ -161,7 +163,7 @@ def test_each_box_takes_its_best_anchor_and_nothing_is_learned_in_a_crowd():
         ({"model": "yollo", "task": "detect"}, "Did you mean 'yolo'"),
         ({"backbone": "resnet19"}, "Did you mean 'resnet18'"),
         ({"ignore": 3}, "ignore is for the task segment"),
-        ({"mixup": 0.2}, "mixup has no effect on detection"),
+        ({"mixup": 0.2}, "mixup has no effect on images with boxes"),
         ({"group": "camera"}, "group_pattern"),
         ({"task": "keypoints"}, "several boxes"),
     ],

@@ -12,12 +12,13 @@ from typer.testing import CliRunner
 
 import rung
 from rung.cli.app import app
+from rung.models.image import backbone
+from rung.models.image.metric_learning import PersonBatches, triplet_loss
 from rung.nets.vision import load_encoder
 from rung.run import folder as runs
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks.vision import backbone
-from rung.tasks.vision.faces.objective import PersonBatches, triplet_loss
+from rung.tasks import faces
 from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 from tests.made import messages
@@ -113,7 +114,8 @@ def test_the_default_pair_tunes_its_resnet_and_leaves_its_guide(folder, monkeypa
     guide = load_encoder(None, tiny_encoder(Path("encoder").absolute()))
     resnet = load_encoder("resnet18", pretrained=False)
     published = {"dinov2-small": guide, "resnet18": resnet}
-    monkeypatch.setattr(backbone, "load_encoder", lambda name, *_, **__: deepcopy(published[name]))
+    for module in (backbone, faces):
+        monkeypatch.setattr(module, "load_encoder", lambda name, *_: deepcopy(published[name]))
     bars = []
     with on_progress(lambda label, done, total: bars.append((label, done == total))):
         run = rung.train(folder / "people", task="faces", pretrained=True, image_size=32, epochs=1)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 import rung
 from rung.settings import Recipe, Settings
+from rung.targets import point_schemes as scheme
 from rung.task import Sources
-from rung.tasks.vision.keypoints import scheme
 from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 
@@ -31,6 +33,12 @@ def test_it_learns_past_hidden_points_and_nme_is_as_defined(tmp_path):
     assert run.evaluate(source).scores["nme"].value == pytest.approx(expected) and expected < 0.25
     run.predict(source, out=tmp_path / "b/images/found.json")
     assert run.evaluate(tmp_path / "b/images/found.json").scores["nme"].value == 0
+    run.predict(source, out="results.json")
+    known = COCO(tmp_path / "b/images/found.json")
+    scorer = COCOeval(known, known.loadRes("results.json"), "keypoints")
+    scorer.params.kpt_oks_sigmas = np.full(3, 0.05)
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
 
 
 def test_a_flip_swaps_left_and_right(tmp_path):
@@ -49,9 +57,9 @@ def test_there_are_no_flips_unless_the_pairs_are_known(tmp_path):
     source = table(
         tmp_path, lambda f: f.set_axis(["image", "x0", "y0", "x1", "y1", "x2", "y2"], axis=1)
     )
-    assert prepare(Sources(source), Settings()).task.model.values()["flip"] == 0
+    assert prepare(Sources(source), Settings()).task.model.defaults()["flip"] == 0
     assert (
-        prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.model.values()["flip"] == 0.5
+        prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.model.defaults()["flip"] == 0.5
     )
     with pytest.raises(rung.RungError, match="mirror_pairs"):
         rung.check(source, flip=0.5)

@@ -3,13 +3,14 @@ import pytest
 import torch
 from PIL import Image
 from pycocotools import mask as coco
+from pycocotools.coco import COCO
 from sklearn.metrics import jaccard_score
 
 import rung
 from rung.data.images.warp import draw_warp
+from rung.models.image.scenes import SceneBatch
 from rung.settings import Recipe
-from rung.tasks.vision.frames import SceneBatch
-from rung.tasks.vision.segment.objective import SegmentationLoss
+from rung.tasks.segment import SegmentationLoss
 from tests import made_scenes as made
 
 VALUES = np.array([10, 20, 30], np.uint8)
@@ -41,6 +42,17 @@ def test_masks_come_back_in_the_users_values_and_score_as_evaluate_says(run, tmp
         np.testing.assert_array_equal(coco.decode(dict(region)), found[0] == value)
     with pytest.raises(rung.RungError, match="rung did not make it"):
         run.predict(tmp_path / "images", out=tmp_path / "masks")
+
+
+def test_coco_results_load_with_the_area_of_each_mask(run, tmp_path):
+    made.masks(tmp_path, made.scenes(3, seed=3), spell)
+    for name in ("masks.json", "results.json"):
+        run.predict(tmp_path, out=name)
+    known = COCO("masks.json")
+    results = known.loadRes("results.json").anns.values()
+    for key in ("area", "image_id", "category_id", "bbox"):
+        expected = [annotation[key] for annotation in known.anns.values()]
+        np.testing.assert_array_equal([result[key] for result in results], expected)
 
 
 def test_a_mask_has_its_images_size_whatever_that_is(run, tmp_path):

@@ -19,12 +19,11 @@ from rung.inputs import file_dataset
 from rung.inputs.image import augmentation, exports, image_stats
 from rung.inputs.image.input_config import ImageBackbone, ImageInputConfig, fresh_encoder
 from rung.inputs.pretrained import PretrainedInput, in_float32
-from rung.nets.bins import evenly_spaced
 from rung.nets.hub import storable_state
 from rung.nets.vision.transfer import ImageFeatures
 from rung.settings import Recipe, Settings
 from rung.targets.labels import Targets
-from rung.task import Examples, Extras, Raw, State
+from rung.task import Examples, Raw, State
 from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.transfer import defer, device_generator, take_rows
 
@@ -34,10 +33,11 @@ _ENCODED_AT_ONCE, _ENCODED_AT_ONCE_ON_A_GPU = 8, 64
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
-    """The images of all sources, decoded at the size that the backbone ``start`` takes."""
+    """The images of all sources, decoded in the ``form`` that ``backbone`` takes."""
 
     decoded: DecodedImages
-    start: ImageBackbone
+    form: ImageInputConfig
+    backbone: ImageBackbone
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,6 @@ class ImageDataset:
     def pixels(self) -> np.ndarray:
         return self.decoded.pixels
 
-    def statistics(self, rows: np.ndarray) -> pd.DataFrame:
-        return image_stats.image_statistics(self.pixels, self.decoded.sizes, rows)
-
 
 @dataclass(frozen=True)
 class _Config:
@@ -62,7 +59,7 @@ class _Config:
 
 
 @dataclass(frozen=True, eq=False)
-class ImageInput(PretrainedInput[ImageDataset]):
+class ImageInput(augmentation.AugmentedImages, PretrainedInput[ImageDataset]):
     """Square images of the size and the channels of ``form``."""
 
     form: ImageInputConfig
@@ -76,15 +73,15 @@ class ImageInput(PretrainedInput[ImageDataset]):
         target: Targets,
         settings: Settings,
     ) -> tuple[Self, Examples[ImageDataset]]:
-        start, device = raw.content.start, resolve_device(settings.device)
+        form, encoder = raw.content.form, raw.content.backbone.encoder
         columns = file_dataset.other_columns(raw.tables, [*raw.targets, *settings.drop])
         examples = examples.with_inputs(ImageDataset(raw.content.decoded, columns))
-        if start.encoder is None:
-            return cls(settings, start.form, float32_features=False), examples
-        backbone = ImageFeatures(start.encoder, settings.test_flips)
-        exact = in_float32(backbone, settings.precision, device)
+        if encoder is None:
+            return cls(settings, form, float32_features=False), examples
+        backbone = ImageFeatures(encoder, settings.test_flips)
+        exact = in_float32(backbone, settings.precision, resolve_device(settings.device))
         exact = raw.prior.state.config(_Config).float32_features if raw.prior else exact
-        fitted = cls(settings, start.form, backbone=backbone, float32_features=exact)
+        fitted = cls(settings, form, backbone=backbone, float32_features=exact)
         return fitted.fit_features(examples, train), examples
 
     def read(
@@ -167,7 +164,9 @@ class ImageInput(PretrainedInput[ImageDataset]):
     def metadata(self, examples: Examples[ImageDataset], rows: np.ndarray) -> pd.DataFrame:
         columns = examples.inputs.columns.iloc[rows].reset_index(drop=True)
         names = {name: f"{name} in pixels" for name in columns}
-        return pd.concat([examples.inputs.statistics(rows).rename(columns=names), columns], axis=1)
+        decoded = examples.inputs.decoded
+        statistics = image_stats.image_statistics(decoded.pixels, decoded.sizes, rows)
+        return pd.concat([statistics.rename(columns=names), columns], axis=1)
 
     def embed(self, examples: Examples[ImageDataset], rows: np.ndarray) -> np.ndarray:
         if self.backbone is None:
@@ -177,18 +176,3 @@ class ImageInput(PretrainedInput[ImageDataset]):
 
     def preview(self, examples: Examples[ImageDataset], rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
-
-    def extras(self) -> Extras:
-        return Extras(augmentation=self)
-
-    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
-        return augmentation.stronger_augmentation(recipe)
-
-    def match_augmentation(
-        self, examples: Examples[ImageDataset], train: np.ndarray, dev: np.ndarray
-    ) -> dict[str, Any]:
-        before, after = (
-            examples.inputs.statistics(rows[evenly_spaced(len(rows), 2000)])
-            for rows in (train, dev)
-        )
-        return augmentation.match_augmentation(before, after, self.form.size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rung.core.records import Finding
 from rung.data.images import DecodedImages, ImageStats, Listing, decode
@@ -13,6 +13,7 @@ from rung.data.images.decoding import Resize
 from rung.data.images.losses import information_losses
 from rung.data.images.tones import Tones
 from rung.nets.vision import Encoder, build_encoder
+from rung.nets.vision.trunks import Trunk
 from rung.settings import Reading, Settings
 
 
@@ -50,23 +51,33 @@ class ImageInputConfig(Squares):
 
 @dataclass(frozen=True, eq=False)
 class ImageBackbone:
-    """The input config and the initial weights of a run on images.
+    """The network that reads the pixels, and the weights that training starts from.
 
-    ``shape`` and ``weights`` are those of an earlier run's network, if it had no encoder.
+    ``encoder`` is a pretrained one, and ``revision`` its commit on the Hub. ``body`` are the
+    published weights of a CNN that is trained as a part of the network. ``weights`` and ``shape``
+    are those of an earlier run's network. ``form`` is the input config of the run that it is from.
     """
 
-    form: ImageInputConfig
+    name: str
     encoder: Encoder | None = None
-    shape: Mapping[str, Any] = field(default_factory=dict)
+    revision: str | None = None
+    body: Mapping[str, Tensor] = field(default_factory=dict)
     weights: Mapping[str, Tensor] = field(default_factory=dict)
+    shape: Mapping[str, Any] = field(default_factory=dict)
+    form: Mapping[str, Any] | None = None
 
     @property
-    def model(self) -> str:
-        return self.form.model
+    def pretrained(self) -> bool:
+        return bool(self.encoder or self.body)
 
-    @property
-    def size(self) -> int:
-        return self.form.size
+    def load_into(self, network: nn.Module) -> None:
+        """Load ``body`` into each trunk, and then those of ``weights`` that keep their shape."""
+        for trunk in network.modules():
+            if isinstance(trunk, Trunk) and self.body:
+                trunk.body.load_state_dict(self.body, strict=False)
+        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        fitting = {name: w for name, w in self.weights.items() if shapes.get(name) == w.shape}
+        network.load_state_dict(fitting, strict=False)
 
 
 def fresh_encoder(config: dict[str, Any]) -> Encoder:

@@ -1,71 +1,69 @@
-"""The backbone of a run on images: a pretrained encoder, fresh weights, or an earlier run's."""
+"""The backbone of any run on images: a pretrained encoder, fresh weights, or an earlier run's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pydantic import TypeAdapter
 from torch import Tensor
 
-from rung.core.errors import RungError, listing
-from rung.data.images import ImageStats
-from rung.data.images.tones import Tones
-from rung.inputs.image.input_config import (
-    ImageBackbone,
-    ImageInputConfig,
-    choose_resize,
-    fresh_encoder,
-)
-from rung.models.budgets import budget_share
+from rung.core.errors import RungError
+from rung.inputs.image.input_config import ImageBackbone, fresh_encoder
 from rung.models.dbn_init import DENSE, DbnInit
 from rung.nets.hub import below
-from rung.nets.own import OWN
-from rung.nets.vision import ARCHITECTURES, ENCODERS, Encoder, load_encoder
-from rung.nets.vision.pretrained import DEFAULT_ENCODER, LARGER_ENCODER
+from rung.nets.vision import ENCODERS, load_encoder
 from rung.run import folder
 from rung.settings import Settings
-from rung.settings.recipe import Augmentation, Network
+from rung.settings.recipe import Network
 from rung.task import PriorRun
 
 SMALL_SIDE = 48
 """Images up to this side are too unlike photos for pretrained features to be the default."""
-
-SCRATCH_SIDE, OWN_SIDE = 64, 224
-TRANSFER_SIDES = (224, 196, 168, 140, 112)
-MAX_ENLARGEMENT = 2
-"""Enlarging adds no detail, but shows objects at the scale on which an encoder was trained."""
 FEATURE_WORK = 6.5e12
 """Multiply-adds for the features of all images in a default run: about a minute on two cores."""
+STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
+"""The settings that shape a CNN from scratch."""
+BODY, EARLIER = "body.", "earlier."
+"""The prefixes of a backbone's ``body`` and ``weights`` among a run's initial tensors."""
 
-_LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
-_STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
-_ENCODER, _TUNED_ENCODER = "encoder.", "features.encoder."
-_CONFIG = TypeAdapter(ImageInputConfig)
 
-
-def choose_image_backbone(
-    stats: ImageStats, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
+def choose_backbone(
+    task: str,
+    name: str | None,
+    default: str,
+    from_scratch: Sequence[str],
+    side: float,
+    settings: Settings,
+    prior: PriorRun | None,
 ) -> ImageBackbone:
-    """Choose the backbone from the settings, and from the statistics of ``count`` images.
+    """Choose the backbone for images of this shorter ``side``, and load its weights.
 
-    A run that is reopened keeps what it has stored, bar what the settings now change.
+    Unless the user gives its ``name``, it is the pretrained ``default`` for photos, and otherwise
+    the first of those that train ``from_scratch``. A run that is reopened starts from the weights
+    that it has stored. If it lacks some, they come from the local disk.
     """
-    place, stored = (
-        settings.pretrained,
-        prior and _CONFIG.validate_python(prior.state.data["form"]),
-    )
-    same_model = prior and prior.agrees(settings, "model", "pretrained", *_STACK)
-    if prior and stored and same_model and (stored.encoder or not is_run(place)):
-        backbone = _with_weights(stored, below(prior.state.tensors, _ENCODER), settings)
-    elif is_run(place):
-        backbone = _from_run(folder.read(str(place)), settings)
-    else:
-        backbone = _new_backbone(stats, count, settings, download=prior is None)
-    resize = choose_resize(stats, settings)
-    if stored:
-        resize, tones = settings.resize or stored.resize, stored.tones
-    _check_settings(backbone, settings)
-    return replace(backbone, form=replace(backbone.form, resize=resize, tones=tones))
+    place = settings.pretrained
+    if prior and (form := unchanged_form(prior, settings)):
+        backbone, initial = _stored(form, prior.state.tensors), prior.state.initial
+        trained_over = is_run(place) or (form.get("pretrained") and not backbone.encoder)
+        if initial or form.get("encoder") or not trained_over:
+            return replace(backbone, body=below(initial, BODY), weights=below(initial, EARLIER))
+    if is_run(place):
+        return _from_run(folder.read(str(place)), task, name, settings)
+    if not _transfers(name, from_scratch, side, settings):
+        return ImageBackbone(name or from_scratch[0])
+    if name is None and not isinstance(place, str):
+        name = default
+    encoder = load_encoder(name, place or True, prior is None)
+    return ImageBackbone(name or str(place), encoder, encoder.revision)
+
+
+def unchanged_form(prior: PriorRun | None, settings: Settings) -> Mapping[str, Any] | None:
+    """The input config of a run that is reopened, unless the settings ask for another backbone."""
+    if prior is None or not prior.agrees(settings, "model", "backbone", "pretrained"):
+        return None
+    form = prior.state.data["form"]
+    return form if form.get("pretrained") or prior.agrees(settings, *STACK) else None
 
 
 def is_run(place: object) -> bool:
@@ -73,121 +71,50 @@ def is_run(place: object) -> bool:
     return isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file()
 
 
-def _new_backbone(
-    stats: ImageStats, count: int, settings: Settings, download: bool
-) -> ImageBackbone:
-    place, model, channels = settings.pretrained, settings.model, 1 if stats.grey else 3
-    if not _transfers(stats, settings):
-        size = settings.image_size or _scratch_side(model or "cnn", stats, settings)
-        return ImageBackbone(ImageInputConfig(size, channels, model or "cnn", None))
-    if model is None and not isinstance(place, str):
-        model = _default_encoder(count, settings)
-    encoder = load_encoder(model, place or True, download)
-    size = encoder.fit_size(
-        settings.image_size or _affordable_side(encoder, stats, count, settings)
-    )
-    form = ImageInputConfig(size, channels, model or str(place), encoder.config, encoder.revision)
-    return ImageBackbone(form, encoder)
-
-
-def _default_encoder(count: int, settings: Settings) -> str:
-    """The larger one on a machine that can also fine-tune it for three epochs."""
-    compute = settings.compute or 1
-    affordable = compute >= _LARGER_FROM_COMPUTE and count <= _IMAGES_PER_COMPUTE * compute
-    return LARGER_ENCODER if affordable else DEFAULT_ENCODER
-
-
-def _with_weights(
-    form: ImageInputConfig, weights: Mapping[str, Tensor], settings: Settings
-) -> ImageBackbone:
-    """A stored form with the weights of its encoder, if it has one."""
-    size = settings.image_size or form.size
-    if form.encoder is None:
-        return ImageBackbone(replace(form, size=size))
-    encoder = fresh_encoder(form.encoder)
-    encoder.load_state_dict(weights)
-    return ImageBackbone(replace(form, size=encoder.fit_size(size)), encoder)
-
-
-def _transfers(stats: ImageStats, settings: Settings) -> bool:
-    model = settings.model
-    if model == OWN:
-        if settings.pretrained:
-            raise RungError("Your own module starts from its own weights: leave out `pretrained`.")
-        return False
+def _transfers(
+    name: str | None, from_scratch: Sequence[str], side: float, settings: Settings
+) -> bool:
     if "pretrained" in settings.given():
         return bool(settings.pretrained)
-    if model is not None and model not in ARCHITECTURES:
-        return True
-    if model is None and any(name in settings.given() for name in _STACK):
-        return False
-    return (stats.side > SMALL_SIDE or settings.frozen) and (model is None or model in ENCODERS)
+    suited = side > SMALL_SIDE or settings.frozen
+    if name is None:
+        return suited and settings.given().keys().isdisjoint(STACK)
+    return name not in from_scratch or (suited and name in ENCODERS)
 
 
-def _affordable_side(encoder: Encoder, stats: ImageStats, count: int, settings: Settings) -> int:
-    per_image = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
-    useful = (side for side in TRANSFER_SIDES if side <= MAX_ENLARGEMENT * stats.long_side)
-    fitting = (side for side in useful if encoder.operations(side) <= per_image)
-    return next(fitting, TRANSFER_SIDES[-1])
+def _stored(form: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> ImageBackbone:
+    """The backbone of a stored input config, with any encoder that is among ``tensors``."""
+    encoder = None
+    if config := form.get("encoder") or form.get("guide"):
+        (encoder := fresh_encoder(config)).load_state_dict(below(tensors, "encoder.") or tensors)
+    name = form.get("model") or form["backbone"]
+    return ImageBackbone(name, encoder, form.get("revision"), form=form)
 
 
-def _scratch_side(model: str, stats: ImageStats, settings: Settings) -> int:
-    if model not in ARCHITECTURES:
-        return max(min(stats.long_side, OWN_SIDE), 4)
-    row = ARCHITECTURES[model]
-    return max(row.scaled(min(stats.long_side, SCRATCH_SIDE), settings), row.smallest)
-
-
-def _from_run(stored: folder.Stored, settings: Settings) -> ImageBackbone:
-    """The run's encoder, fine-tuned if it was; or else the network with the largest share."""
+def _from_run(
+    stored: folder.Stored, task: str, name: str | None, settings: Settings
+) -> ImageBackbone:
+    """The run's encoder, fine-tuned if it was, or else its network with the largest share."""
     manifest = stored.manifest
-    if manifest.task == "generative":
+    if (manifest.task, task) == ("generative", "image"):
         dbn = DbnInit.of(stored, "images", settings)
-        size, channels = dbn.state["size"], dbn.state["channels"]
-        return ImageBackbone(
-            ImageInputConfig(size, channels, DENSE, None), None, dbn.shape, dbn.for_images()
-        )
-    if manifest.task != "image":
-        raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
-    form = _CONFIG.validate_python(manifest.state["form"])
-    if (settings.model or form.model) != form.model:
-        raise RungError(
-            f"The run {stored.path} holds the model {form.model}, not {settings.model}. "
-            "Leave out --model."
-        )
-    member = max(manifest.members, key=lambda candidate: candidate.weight)
+        form = {"size": dbn.state["size"], "channels": dbn.state["channels"]}
+        return ImageBackbone(DENSE, weights=dbn.for_images(), shape=dbn.shape, form=form)
+    if manifest.task != task:
+        raise RungError(f"The run {stored.path} is of the task {manifest.task}, not of {task}.")
+    member, form = max(manifest.members, key=lambda member: member.weight), manifest.state["form"]
     weights = stored.tensors[member.name]
-    encoder = below(weights, _TUNED_ENCODER) or below(stored.state.tensors, _ENCODER)
-    backbone = _with_weights(form, encoder, settings)
-    if backbone.encoder is not None:
+    backbone = _stored(form, below(weights, "features.") or stored.state.tensors)
+    if (name or backbone.name) != backbone.name:
+        raise RungError(
+            f"The run {stored.path} holds the model {backbone.name}, not {name}. Leave that out."
+        )
+    if form.get("encoder"):
         return backbone
-    shape = member.recipe.model_dump(mode="json", include={*Network.model_fields, *_STACK})
-    bare = {name.removeprefix("network."): value for name, value in weights.items()}
-    return replace(backbone, shape=shape, weights=bare)
-
-
-def _check_settings(backbone: ImageBackbone, settings: Settings) -> None:
-    """Refuse a setting that would have no effect on this start."""
-    given = settings.given()
-    if backbone.model == DENSE and (idle := [name for name in _STACK if name in given]):
-        raise RungError(f"The model {DENSE} has no convolutions, so it takes no {idle[0]}.")
-    if backbone.encoder is None:
-        if settings.frozen or settings.finetune_epochs:
-            raise RungError(
-                f"`frozen` and `finetune_epochs` are for a pretrained encoder, and this run trains "
-                f"all of {backbone.model}. Use `epochs`, or --model {DEFAULT_ENCODER}."
-            )
-        return
-    if idle := [name for name in _STACK if name in given]:
-        raise RungError(
-            f"A pretrained encoder has its own {listing(idle)}. To train from scratch, "
-            "use --set pretrained=false."
-        )
-    if settings.frozen and settings.finetune_epochs:
-        raise RungError("frozen=true rules out fine-tuning. Leave out it or finetune_epochs.")
-    augmenting = [name for name in Augmentation.model_fields if given.get(name)]
-    if augmenting and (settings.frozen or (settings.finetune_epochs == 0 and not settings.budget)):
-        raise RungError(
-            f"Frozen features are computed once, so {listing(augmenting)} would have no effect. "
-            "Allow fine-tuning, as with --set finetune_epochs=3."
-        )
+    body = {key.partition(BODY)[2]: value for key, value in weights.items() if BODY in key}
+    return replace(
+        backbone,
+        body=body if form.get("pretrained") and not backbone.encoder else {},
+        weights={key.removeprefix("network."): value for key, value in weights.items()},
+        shape=member.recipe.model_dump(mode="json", include={*Network.model_fields, *STACK}),
+    )

@@ -1,17 +1,18 @@
 """The models of whole images: a CNN from scratch, or heads and fine-tuning on a backbone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, Self, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rung.data.splits import Split
 from rung.inputs.image.augmenting import safe_amounts
 from rung.inputs.image.input import ImageFiles, ImageInput
+from rung.inputs.image.input_config import ImageBackbone
 from rung.models import budgets
 from rung.models.image.backbone import SMALL_SIDE
 from rung.models.planner import Planner, Schedule, Shape
@@ -48,12 +49,10 @@ _PIXELS_SAMPLED = 1_000_000
 class ImageCnn(Supervised[ImageInput]):
     """A network on pixels with no pretrained encoder: one of the course's, or the user's own.
 
-    ``shape`` and ``weights`` are an earlier run's, of which those that fit are taken. They are
-    known only while training.
+    ``start`` has any earlier run's shape and weights. It is known only while training.
     """
 
-    shape: Mapping[str, Any] = field(default_factory=dict)
-    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    start: ImageBackbone = field(default=ImageBackbone(""))
 
     @classmethod
     def fit(
@@ -64,14 +63,13 @@ class ImageCnn(Supervised[ImageInput]):
         input: ImageInput,
         target: Targets,
     ) -> tuple[Self, Examples]:
-        start = raw.content.start
-        return cls(input, target, raw.module, start.shape, start.weights), examples
+        return cls(input, target, raw.module, raw.content.backbone), examples
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         planner = Planner(self, examples, split, seconds, train_context)
-        given = self.settings.fixed().keys() | self.shape.keys()
+        given = self.settings.fixed().keys() | self.start.shape.keys()
         shaped = given & {"channels", "kernel", "stride", "padding"}
         schedule = Schedule(
             partial(self._recipe, planner.rows, _augmentation(self, planner)),
@@ -92,7 +90,7 @@ class ImageCnn(Supervised[ImageInput]):
         common |= augmentation() if epochs >= EPOCHS_TO_AUGMENT else {}
         if form.model == OWN:
             return Recipe(**(budgets.own_defaults(rows) | common | fixed))
-        values = ARCHITECTURES[form.model].defaults | common | dict(self.shape)
+        values = ARCHITECTURES[form.model].defaults | common | dict(self.start.shape)
         values["batch_size"] = budgets.batch_size(rows, values["batch_size"])
         if stack:
             values["channels"] = _deepen(stack, form.size)
@@ -100,7 +98,7 @@ class ImageCnn(Supervised[ImageInput]):
             values["dropout"] = 0.25
         if form.model == "cnn" and all(head.kind == "multiclass" for head in self.target.heads):
             values["label_smoothing"] = SMOOTHING
-        if self.weights:
+        if self.start.weights:
             values["learning_rate"] /= 3
         return budgets.recipe_of(values, fixed)
 
@@ -123,9 +121,7 @@ class ImageCnn(Supervised[ImageInput]):
             std, mean = torch.std_mean(torch.from_numpy(pixels) / 255, (0, 2, 3))
             inner.mean.copy_(mean)
             inner.std.copy_(std.clamp(min=0.01))
-        shapes = {name: tensor.shape for name, tensor in inner.state_dict().items()}
-        fitting = {name: w for name, w in self.weights.items() if shapes.get(name) == w.shape}
-        inner.load_state_dict(fitting, strict=False)
+        self.start.load_into(inner)
         return network
 
 

@@ -1,1 +1,1 @@
-"""Object detection: a box, a class and a score for each object."""
+"""Moved."""

@@ -1,1 +1,1 @@
-"""Keypoints: the landmarks of one object, or its class and box."""
+"""Moved."""

@@ -1,1 +1,1 @@
-"""Segmentation: a class for every pixel."""
+"""Moved."""

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rung.models.image.scenes import SceneBatch
 from rung.settings import Recipe
-from rung.tasks.vision.frames import SceneBatch
 from rung.training.batches import Load, ShuffledBatches
 
 PHOTOS_TOGETHER = 4

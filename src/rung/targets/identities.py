@@ -1,34 +1,58 @@
-"""Embeddings: how they are scored and written."""
+"""Identities, the target of face verification: who each photo shows, scored on pairs of photos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from rung.core.records import Role
+from rung.core.errors import listing
+from rung.core.records import Finding, Role
+from rung.core.values import object_array
+from rung.data.reading import level_key
+from rung.data.scenes import Scenes
 from rung.metrics import Decision, Metric, pairs
-from rung.targets.structured import StructuredTarget
+from rung.settings import Settings
+from rung.targets.scenes import Annotated, SceneTarget
+from rung.task import Examples, Raw
 
 
 @dataclass(frozen=True)
-class Embeddings(StructuredTarget):
-    """The target of face verification.
+class Identities(SceneTarget):
+    """The target of face verification. A prediction is an ``embedding``.
 
     Two images are of one person if the cosine of their embeddings exceeds ``threshold``.
+    ``target`` is the column of names, where the data is a table, and ``people`` those of training.
     """
 
     false_accepts: float
     threshold: float = 0.5
+    target: str = ""
+    people: tuple[str, ...] = ()
+
+    has_threshold = True
+
+    @classmethod
+    def fit(
+        cls, raw: Raw[Annotated[Scenes]], train: np.ndarray, settings: Settings
+    ) -> tuple[Self, Examples]:
+        scenes = raw.content.scenes
+        names = object_array(image.label for image in scenes.marks)
+        people = tuple(sorted({*names[train]}))
+        target = cls(settings.false_accepts, target=scenes.names[0], people=people)
+        return target, replace(raw.examples(), truth=names)
+
+    def encode(self, examples: Examples, annotations: Scenes, settings: Settings) -> Examples:
+        names = object_array(image.label for image in annotations.marks)
+        notes = (*examples.notes, *identity_leakage(self.people, names, "new"))
+        return replace(examples, truth=names, groups=pd.factorize(names)[0], notes=notes)
 
     def decided(self, decision: Decision) -> Self:
         return replace(self, threshold=decision.rule(0).threshold)
 
     def metrics(self) -> dict[str, Metric]:
         return pairs.pair_metrics(self.threshold)
-
-    has_threshold = True
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         """The threshold of ``false_accepts``, then others for a requirement, from the nearest."""
@@ -62,3 +86,21 @@ class Embeddings(StructuredTarget):
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("who is who", "embedding", "scored on pairs of people unseen in training"),)
+
+
+def identity_leakage(
+    trained: Iterable[str], names: Iterable[str], part: str
+) -> tuple[Finding, ...]:
+    """A finding of leakage, if people in ``part`` are also in training.
+
+    People are told apart by their names alone.
+    """
+    known = {*map(level_key, trained)}
+    both = sorted(name for name in {*names} if level_key(name) in known)
+    where = "these photos" if part == "new" else part
+    message = (
+        f"{len(both):,} people are in both training and {where}: {listing(both, most=3)}. So the "
+        "score there is higher than it will be for people that the model has never seen."
+    )
+    advice = "Score it on other people. If these only share a name, rename them."
+    return (Finding("leakage", "problem", part, message, advice),) if both else ()

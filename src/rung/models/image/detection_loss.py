@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rung.models.image.scenes import SceneBatch
 from rung.nets.vision.boxes import area, box_centres, generalised_iou, intersection, iou
 from rung.nets.vision.detectors import Detections, FasterRcnn, proposals
 from rung.settings import Recipe
-from rung.tasks.vision.frames import SceneBatch
 
 BACKGROUND, IGNORED = -1, -2
 _ANCHORS_A_BOX, _OF_THE_BEST, _REGION_OVERLAP, _BOX_WEIGHT = 9, 0.6, 0.5, 2.0

@@ -1,0 +1,290 @@
+"""The task ``detect``: boxes from anchors and non-maximum suppression (NMS).
+
+The models are YOLO, Faster R-CNN and OverFeat. An export leaves NMS outside its graph. Faster R-CNN
+also suppresses between its two stages, so each of those is a graph.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from rung.core.graphs import (
+    BATCH,
+    Axis,
+    ExportSpec,
+    Graph,
+    GraphInput,
+    Processing,
+    Runner,
+    Shape,
+    as_module,
+)
+from rung.data.images.augment import Warp
+from rung.data.images.decoding import Size
+from rung.data.scenes import Annotations, Scenes, read_boxes
+from rung.inputs.image.input_config import ImageBackbone
+from rung.inputs.image.scenes import Frames, SceneFiles, SceneInput
+from rung.metrics import Decision
+from rung.metrics.detection import areas
+from rung.models.image.detection_loss import DetectionLoss, Objects
+from rung.models.image.scenes import (
+    INTO_IMAGE,
+    RESNET,
+    DrawingModel,
+    named_outputs,
+)
+from rung.nets.vision import boxes as geometry
+from rung.nets.vision import detectors
+from rung.nets.vision.detectors import Detections, FasterRcnn, OverFeat, Yolo
+from rung.nets.vision.trunks import PLAIN
+from rung.settings import Recipe, Settings
+from rung.targets.boxes import Boxes
+from rung.task import Ensemble, Examples, Raw, Sources, State, Task, settings_checks
+from rung.tasks.scenes import (
+    SETTINGS,
+    SceneSources,
+    last_stride,
+    model_of,
+    rarest_class_strata,
+)
+from rung.training.padding import bucket
+
+MODELS = YOLO, FASTER_RCNN, OVERFEAT = "yolo", "faster-rcnn", "overfeat"
+_ANCHORS = {YOLO: 5, FASTER_RCNN: 5, OVERFEAT: 3}
+_CANDIDATES, _MIN_VISIBLE, _MAX_BOXES_FOR_ANCHORS = 1500, 0.3, 20_000
+_MIN_SIDE, _MAX_SIDE, _SMALL_OBJECT, _MAX_ENLARGEMENT = 256, 640, 16, 1.25
+
+_FOUND, _PROPOSED = ("boxes", "scores"), ("features", "boxes", "objects")
+_STAGES = (
+    f"Run `proposer.onnx`. Of the {detectors.CANDIDATES} `boxes` with the highest `objects`, keep "
+    f"up to {detectors.PROPOSALS} by non-maximum suppression at an IoU of "
+    f"{detectors.PROPOSAL_OVERLAP}. Run `judge.onnx` on those `regions` and the `features`."
+)
+_STEPS = (
+    "Each of `boxes` is a left, top, right and bottom in the frame, with one of `scores` for each "
+    f"of `classes`. {INTO_IMAGE} Clip the boxes to the image.",
+    "Take the `candidates` best pairs of a box and a class, less those under `min_score`. From the "
+    "best down, drop each whose IoU with a kept box of its class exceeds `nms_iou`, and stop at "
+    "`max_boxes`. rung counts and draws the boxes that reach `threshold`.",
+)
+
+
+def read_objects(sources: Sources, settings: Settings) -> Raw[SceneFiles]:
+    """Read images with boxes, in a frame in which the smallest class can be seen."""
+    model = model_of(settings, MODELS)
+    idle = {OVERFEAT: ("backbone", "pretrained", "channels", "dropout"), YOLO: ("hidden",)}
+    settings_checks.refuse(settings, idle.get(model, ()), model)
+
+    def boxes(source: Any, main: Scenes | None) -> Scenes:
+        if main is None:
+            return read_boxes(source, settings)
+        classes = {box.label for image in main.marks for box in image.boxes}
+        return read_boxes(source, settings, main.names, sorted(classes))
+
+    listed = SceneSources.of(sources, settings, boxes)
+    backbone = ImageBackbone(PLAIN) if model == OVERFEAT else listed.backbone("detect", RESNET)
+    training = [listed.whole.marks[row] for row in np.flatnonzero(listed.given == 0)]
+    raw = listed.decode(backbone, listed.form(backbone, _side_for(training, listed.size)))
+    classes = [[box.label for box in image.boxes] for image in raw.content.scenes.marks]
+    worth = np.mean([len(image.boxes) for image in training]) ** 0.5
+    return replace(raw, strata=rarest_class_strata(classes, raw.given), worth=max(worth, 1.0))
+
+
+def _side_for(annotations: Sequence[Annotations], size: Size) -> int:
+    """The least image side at which a usual object of the smallest class spans about two cells."""
+    shares = defaultdict(list)
+    for image in annotations:
+        width, height = image.stated or size[::-1]
+        for box in image.boxes:
+            share = abs(areas(box.corners)[0]) / (width * height)
+            shares[box.label].append((share * min(size) / max(size)) ** 0.5)
+    least = min((np.median(sides) for sides in shares.values()), default=1.0)
+    wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _MIN_SIDE, _MAX_SIDE)
+    return min(32 * round(wanted / 32), round(_MAX_ENLARGEMENT * max(size)))
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """The ``shapes`` of the anchors in the frame, and the ``stride`` of their grid in ``model``."""
+
+    model: str
+    shapes: tuple[tuple[float, float], ...]
+    stride: int
+
+
+@dataclass(frozen=True, eq=False)
+class Detector(DrawingModel[Boxes]):
+    """Predicts any number of boxes in an image, each with a class and a score."""
+
+    anchors: Anchors
+
+    @classmethod
+    def fit(
+        cls,
+        raw: Raw[SceneFiles],
+        examples: Examples,
+        train: np.ndarray,
+        input: SceneInput,
+        target: Boxes,
+    ) -> tuple[Self, Examples]:
+        frames, settings, marks = raw.content.frames, input.settings, raw.content.scenes.marks
+        boxes = [(row, box) for row in train for box in marks[row].boxes if not box.crowd]
+        subsample = boxes[:: len(boxes) // _MAX_BOXES_FOR_ANCHORS + 1]
+        corners = np.array([frames.into_frame(row, box.corners) for row, box in subsample])
+        name, sizes = model_of(settings, MODELS), corners[:, 2:] - corners[:, :2]
+        shapes = geometry.kmeans_anchors(
+            sizes.clip(min=1), settings.anchors or _ANCHORS[name]
+        ).round(2)
+        stride = 4 if shapes.min() < 10 else 8 if shapes.min() < 48 else 16
+        anchors = Anchors(name, tuple((width, height) for width, height in shapes.tolist()), stride)
+        form = replace(input.form, coarsest=last_stride(np.quantile(sizes.max(axis=1), 0.98)))
+        model = cls(replace(input, form=form), target, None, anchors, start=raw.content.backbone)
+        return model, model.encode(examples)
+
+    def state(self) -> State:
+        return super().state() | State.of(self.anchors)
+
+    @classmethod
+    def restore(
+        cls, state: State, input: SceneInput, target: Boxes, module: nn.Module | None
+    ) -> Self:
+        return cls(input, target, None, state.config(Anchors))
+
+    def encode(self, examples: Examples) -> Examples:
+        """The labels are [boxes, 5] for each image: corners in the frame, and a class or -1."""
+        if examples.truth is None:
+            return examples
+        frames, labels, sides = examples.inputs, [], np.full(len(examples.ids), np.nan)
+        numbers = {name: place for place, name in enumerate(self.target.classes)}
+        for row, true in enumerate(examples.truth):
+            labels.append(boxes := np.zeros((len(true["boxes"]), 5), np.float32))
+            if len(boxes):
+                boxes[:, :4] = frames.into_frame(row, true["boxes"])
+                boxes[:, 4] = [numbers.get(label, -1) for label in true["labels"]]
+                boxes[true["crowds"], 4] = -1
+                sides[row] = np.median(areas(true["boxes"])) ** 0.5
+        columns = pd.DataFrame({"objects": [float(len(b)) for b in labels], "object size": sides})
+        return replace(examples, inputs=replace(frames, columns=columns), labels=labels)
+
+    def objects(self, labels: list[np.ndarray], row: int) -> np.ndarray:
+        return labels[row]
+
+    def defaults(self) -> dict[str, Any]:
+        values = {"model": self.anchors.model, "flip": 0.5, "scale": 0.25, "shift": 0.1}
+        if self.anchors.model == OVERFEAT:
+            return values | {"hidden": (128, 128), "learning_rate": 5e-3, "channels": None}
+        return values | {"hidden": (256, 256) if self.anchors.model == FASTER_RCNN else ()}
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        anchors, classes = self.anchors, len(self.target.classes)
+        if anchors.model == OVERFEAT:
+            return OverFeat(anchors.shapes, classes, recipe)
+        kind = Yolo if anchors.model == YOLO else FasterRcnn
+        return kind(self.trunk(recipe), anchors.shapes, anchors.stride, classes, recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return DetectionLoss(network, recipe)
+
+    def host_labels(self, labels: Any, rows: np.ndarray, device: str, keep: bool) -> torch.Tensor:
+        """[n, boxes, 5]: corners and class, padded with empty boxes."""
+        count = max(1, *(len(labels[row]) for row in rows))
+        padded = np.zeros((len(rows), bucket(count) if device != "cpu" else count, 5), np.float32)
+        for boxes, row in zip(padded, rows, strict=True):
+            boxes[: len(labels[row])] = labels[row]
+        return torch.from_numpy(padded)
+
+    def warp_labels(self, labels: torch.Tensor, warp: Warp | None) -> Objects:
+        """A box of which little is left in the frame is neither an object nor background."""
+        boxes, classes = labels[..., :4], labels[..., 4].long()
+        whole = geometry.area(boxes)
+        if warp:
+            boxes = warp.boxes(boxes, self.input.form.frame)
+            whole = whole * warp.growth(self.input.form.frame)[:, None]
+        seen = geometry.area(boxes)
+        sure = (classes >= 0) & (seen > _MIN_VISIBLE * whole)
+        return Objects(boxes, classes.clamp(min=0), sure, (seen > 0) & ~sure)
+
+    def decode(self, outputs: Detections, place: int, frames: Frames, row: int) -> dict[str, Any]:
+        settings, size = self.settings, frames.size(row)
+        scores = outputs.scores[place]
+        best, places = (
+            scores.flatten()
+            .nan_to_num()
+            .cpu()
+            .topk(min(scores.numel(), max(_CANDIDATES, settings.max_boxes)))
+        )
+        anchors, classes = places // scores.shape[1], places % scores.shape[1]
+        corners = frames.into_image(row, outputs.boxes[place].cpu()[anchors].numpy())
+        boxes = torch.from_numpy(corners.clip(0, size * 2).round(2))
+        fit = (best >= settings.min_score) & (best > 0) & (geometry.area(boxes) > 0)
+        boxes, best, classes = boxes[fit], best[fit], classes[fit]
+        kept = geometry.nms(boxes.float(), best, classes, settings.nms_iou, settings.max_boxes)
+        return {
+            "width": size[0],
+            "height": size[1],
+            "boxes": boxes[kept].tolist(),
+            "labels": [self.target.classes[number] for number in classes[kept].tolist()],
+            "scores": best[kept].double().numpy().round(6).tolist(),
+        }
+
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        network, settings, form = model[0].network, self.settings, self.input.form
+        facts = {name: getattr(settings, name) for name in ("min_score", "nms_iou", "max_boxes")}
+        facts |= {
+            "candidates": max(_CANDIDATES, settings.max_boxes),
+            "classes": self.target.classes,
+        }
+        facts["threshold"] = self.target.decided(decision).threshold
+        nms = Processing(after=_STEPS, facts=facts)
+        if not isinstance(network, FasterRcnn):
+            return self.export_network(network, _FOUND, nms)
+        proposer = self.graph(network, _PROPOSED, _propose, "proposer")
+        with torch.no_grad():
+            image = torch.zeros(1, form.channels, *form.frame)
+            features = proposer.call(proposer.network.eval(), image)[0]
+
+        def regions(shape: Shape) -> Tensor:
+            return (min(form.frame) * torch.rand(shape)).sort().values
+
+        inputs = (
+            GraphInput("features", (BATCH, *features.shape[1:])),
+            GraphInput("regions", (BATCH, Axis("count"), 4), regions),
+        )
+        graphs = proposer, Graph("judge", network, inputs, _FOUND, _classify_regions)
+        return self.export_graphs(graphs, _in_stages, Processing(after=(_STAGES,)) + nms)
+
+
+def _propose(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
+    detections = network.proposer.detect(features := network.proposer.features(*inputs))
+    return features, detections.boxes, detections.objects
+
+
+def _classify_regions(network: FasterRcnn, features: Tensor, regions: Tensor) -> tuple[Tensor, ...]:
+    detections = network.refine(features, regions)
+    return detections.boxes, detections.scores
+
+
+def _in_stages(proposer: Runner, judge: Runner) -> nn.Module:
+    def found(images: Tensor) -> Any:
+        first = named_outputs(_PROPOSED, proposer(images))
+        return named_outputs(_FOUND, judge(first.features, detectors.proposals(first)))
+
+    return as_module(found)
+
+
+TASK = Task(
+    "detect",
+    "images with boxes",
+    read_objects,
+    SceneInput,
+    Boxes,
+    (Detector,),
+    {*SETTINGS, *settings_checks.BOXES},
+    {*settings_checks.SUPPRESSION},
+)
