@@ -91,9 +91,9 @@ class PredictionSource:
 
     def parts(self, read: Callable[[Any], Iterable[Examples]], reading: Reading) -> Iterator[Part]:
         """Read each source in turn. Only a few frames of a video are in memory at once."""
-        if reading.stride > 1 and not self.videos:
+        if reading.frame_stride > 1 and not self.videos:
             raise RungError(
-                "stride is for the frames of a video or an animation, and there is none."
+                "frame_stride is for the frames of a video or an animation, and there is none."
             )
         for source in self.sources:
             file = source if self.sources[1:] else None

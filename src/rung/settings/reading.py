@@ -32,7 +32,7 @@ class Reading(Frozen):
     name_pattern: str | None = about(
         None, "Columns that the names of files hold, as in `{label}_{speaker}_{take}`."
     )
-    stride: Count = about(1, "Predict for every so many frames of a video or an animation.")
+    frame_stride: Count = about(1, "Predict for every so many frames of a video or an animation.")
     text_column: str | None = about(None, "The column of a table that holds the texts.")
     items: Literal["running", "lines", "tunes"] | None = about(
         None, "What a language model's file holds: `running` text, `lines` or ABC `tunes`."

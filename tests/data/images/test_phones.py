@@ -46,7 +46,7 @@ def test_heic_and_avif_are_listed_and_read_upright(tmp_path):
 )
 def test_frames_come_upright_with_their_times(tmp_path, name, codec, turn):
     path = made.video(tmp_path / name, FRAMES, 5, turn, codec)
-    frames = list(read_frames(path, Reading(stride=3)))
+    frames = list(read_frames(path, Reading(frame_stride=3)))
     assert is_video(path) and [(f.number, f.time) for f in frames] == [(0, 0), (3, 0.6), (6, 1.2)]
     assert all(difference(frame.image, FRAMES[frame.number]) < 4 for frame in frames)
 

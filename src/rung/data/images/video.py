@@ -42,7 +42,7 @@ def is_video(path: Path) -> bool:
 
 
 def read_frames(file: File, reading: Reading) -> Iterator[Frame]:
-    """Every ``stride``-th frame, from the first."""
+    """Every ``frame_stride``-th frame, from the first."""
     read = _video_frames if str(file).lower().endswith(VIDEO_SUFFIXES) else _animation_frames
     return read(file, reading)
 
@@ -56,7 +56,7 @@ def _animation_frames(file: File, reading: Reading) -> Iterator[Frame]:
             if image.width * image.height > reading.max_pixels:
                 raise too_large(str(file), reading.max_pixels)
             image.load()  # WebP tells a frame's duration only then.
-            if not number % reading.stride:
+            if not number % reading.frame_stride:
                 yield Frame(number, round(time, 6), open_image(image.copy(), reading))
             time += image.info.get("duration", 0) / 1000 or _USUAL_SECONDS
 
@@ -77,7 +77,7 @@ def _video_frames(file: File, reading: Reading) -> Iterator[Frame]:
         for number, frame in enumerate(container.decode(video)):
             time = number * step if frame.time is None else frame.time
             start = time if start is None else start
-            if not number % reading.stride:
+            if not number % reading.frame_stride:
                 image = frame.to_image().rotate(frame.rotation, expand=True)
                 yield Frame(number, round(time - start, 6), image)
         if start is None:
