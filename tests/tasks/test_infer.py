@@ -1,5 +1,7 @@
 """Which task is chosen when none is named: a row for each rule, and for each clash of two."""
 
+import subprocess
+import sys
 from unittest.mock import patch
 
 import numpy as np
@@ -136,3 +138,11 @@ def test_choosing_the_task_reads_neither_a_table_nor_a_folder_twice(tmp_path):
     with patch.object(file_dataset, "list_files", wraps=file_dataset.list_files) as lister:
         task, _ = read(Sources(tmp_path / "words"), Settings())
     assert (task.name, lister.call_count) == ("audio", 1)
+
+
+def test_choosing_the_task_imports_none():
+    code = (
+        "import sys; from rung.settings import Settings; from rung.tasks.infer import infer_task;"
+        "infer_task('a.csv', Settings()); print(*(n for n in sys.modules if 'rung.tasks.' in n))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"rung.tasks.infer"]

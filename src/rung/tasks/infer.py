@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from rung.data.images import IMAGES
 from rung.data.media.layouts import holds
+from rung.data.reading.fasttext import holds_labelled_lines
 from rung.data.reading.streams import format_suffix
 from rung.data.scenes import infer_kind
 from rung.data.scenes.shapes import TASKS as ANNOTATION_TASKS
@@ -22,6 +23,7 @@ from rung.data.sound.trigger_folders import has_trigger_folders
 from rung.data.text import corpus
 from rung.data.text.documents import holds_texts
 from rung.data.text.files import as_path, files_in
+from rung.data.text.tagged_tables import holds_tagged
 from rung.data.trees import is_tree, open_tree
 from rung.inputs.file_dataset import is_pair
 from rung.inputs.sound.reading import TRANSCRIPTS
@@ -34,7 +36,6 @@ from rung.settings import Settings
 from rung.settings.generative import MODELS as GENERATIVE_MODELS
 from rung.settings.text import TEXT_MODELS
 from rung.task import Raw, Sources
-from rung.tasks.text.tag.task import is_tagged_file
 
 MODEL_TASKS = {
     **dict.fromkeys(GENERATIVE_MODELS, "generative"),
@@ -72,8 +73,10 @@ def infer_task(source: Any, settings: Settings) -> str:
     path = as_path(source)
     if target_file(source, settings) or names_aligned_file(source, settings):
         return "translate"
-    if is_tagged_file(path, settings):
+    if holds_tagged(source, settings, settings.target):
         return "tag"
+    if path and holds_labelled_lines(path, settings):
+        return "text"
     if not settings.target and _is_corpus(source, settings):
         return "language-model"
     if path and is_folder(path, settings):
