@@ -60,6 +60,22 @@ class Decoding(Frozen):
     )
 
 
+class Generators(Frozen):
+    """Pretrained models that write"""
+
+    prefix: str | None = about(
+        None, "Text that goes before each input. By default, the model's own for the task."
+    )
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=100)] | None = about(
+        None, "No output repeats a run of so many tokens; 0 is off. By default, the model's own."
+    )
+    adapter_rank: Annotated[int, Field(ge=0, le=1024)] | None = about(
+        None,
+        "Train low-rank adapters (LoRA) of this rank; 0 trains the weights themselves. By default "
+        "it is 16 for a model of over 300 million weights.",
+    )
+
+
 class Sampling(Frozen):
     """The options of ``rung generate``."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding
@@ -20,6 +21,7 @@ from rung.inputs.text.reading import (
     Place,
     as_texts,
     has_columns,
+    is_folder,
     is_text_pair,
     joined_cells,
     later_table,
@@ -27,6 +29,8 @@ from rung.inputs.text.reading import (
 from rung.settings import Settings
 from rung.targets import labelled
 from rung.task import Raw, Sources, settings_checks
+
+_MAX_RECURRING_LABELS, _FAR_LONGER = 20, 3
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,25 @@ def names_aligned_file(source: Any, settings: Settings) -> bool:
     return bool(dot) and stem == path.name.partition(".")[0] and not _is_a_table(path, settings)
 
 
+def has_texts_to_write(source: Any, settings: Settings, table: Table | None = None) -> bool:
+    """Whether ``source`` is a table with text, whose one target is texts that mostly differ.
+
+    A few long labels that recur are classes. ``table`` is the source, if it has been read.
+    """
+    path = as_path(source)
+    is_table = isinstance(source, pd.DataFrame) or (
+        path is not None and not is_folder(path, settings) and _is_a_table(path, settings)
+    )
+    if len(settings.target) != 1 or not (is_table or table):
+        return False
+    table = table or read_table(source, settings)
+    target = table.columns.get(find_column(settings.target[0], table.header, table.source))
+    texts = [column for column in table.columns.values() if column.type.kind == "text"]
+    if target is None or target not in texts or len(texts) < 2 or target.type.listed:
+        return False
+    return len(target.levels) > max(np.count_nonzero(~target.missing) / 2, _MAX_RECURRING_LABELS)
+
+
 def _is_a_table(path: Path, settings: Settings) -> bool:
     return has_columns(path, settings, settings.target)
 
@@ -176,6 +199,9 @@ def _input_column(table: Table, target: str, settings: Settings) -> str:
     others = [name for name in table.header if name not in taken]
     texts = [name for name in others if table.columns[name].type.kind == "text"]
     likely = texts or [name for name in others if table.columns[name].type.kind != "id"] or others
+    if texts[1:]:  # An article, say, beside its title.
+        sizes = {name: sum(map(len, table.columns[name].levels)) for name in texts}
+        likely = [name for name in texts if _FAR_LONGER * sizes[name] > max(sizes.values())]
     if len(likely) != 1:
         raise RungError(
             f"Say which column of {table.source} holds the inputs, with --set text_column=NAME. "
