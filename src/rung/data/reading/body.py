@@ -144,6 +144,8 @@ class Body:
 def _summary_rows(chunk: Chunk) -> dict[int, str]:
     """The rows that are called a subtotal, an average or the like, and that are one; with names."""
     for at in range(min(_LABEL_COLUMNS, len(chunk) - 1)):
+        if not _may_name_summaries(chunk[at]):
+            continue
         names = as_text(chunk[at])
         rows = np.flatnonzero(as_numpy(pc.match_substring_regex(names, _SUMMARY)))
         if not 0 < len(rows) <= min(_MAX_SUMMARIES, 0.6 * len(names)):
@@ -162,6 +164,15 @@ def _summary_rows(chunk: Chunk) -> dict[int, str]:
         if 2 * len(sure) > len(found):
             return found
     return {}
+
+
+def _may_name_summaries(cells: Cells) -> bool:
+    """One search through all of a column's letters is far quicker than one in each cell."""
+    if not isinstance(cells, pa.StringArray) or (letters := cells.buffers()[2]) is None:
+        return True
+    words = _SUMMARY.replace("^", "").replace("$", "").replace(".+", "")
+    whole = pa.array([letters.to_pybytes()], pa.large_binary()).cast(pa.large_string(), safe=False)
+    return bool(pc.match_substring_regex(whole, words)[0].as_py())
 
 
 def _summarises(row: int, name: str, columns: Sequence[np.ndarray], is_data: np.ndarray) -> bool:

@@ -21,7 +21,16 @@ from rung.core.errors import RungError
 from rung.data.formulas import unescape
 from rung.data.reading.cells import count_with_noun
 from rung.data.reading.layout import MAX_TITLES, find_layout
-from rung.data.reading.sheet import HEAD_ROWS, Chunk, Extent, Known, Sheet, check_width, columns_of
+from rung.data.reading.sheet import (
+    FEW_COLUMNS,
+    HEAD_ROWS,
+    Chunk,
+    Extent,
+    Known,
+    Sheet,
+    check_width,
+    columns_of,
+)
 from rung.data.reading.streams import encoding_doubt, find_encoding, open_text
 from rung.data.trees import File
 from rung.settings import Reading
@@ -154,6 +163,13 @@ class DelimitedSheet(Sheet):
 
     def _unescaped(self, columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
         return list(map(unescape, columns)) if self.reading.unescape else columns
+
+    @property
+    def textual(self) -> Sequence[int]:
+        """In a wide table, a column that begins with a digit is taken for numbers."""
+        first = self.top_rows[0] if self.top_rows and len(self.names) > FEW_COLUMNS else []
+        numeric = {at for at, cell in enumerate(first) if cell.lstrip("-")[:1].isdigit()}
+        return [at for at in range(len(self.names)) if at not in numeric]
 
     def head(self, wanted: Sequence[int]) -> Chunk:
         return columns_of(self.top_rows, wanted)

@@ -18,8 +18,8 @@ from rung.data.trees import File
 from rung.settings import Reading
 
 ANNOTATION_ID = "annotation_id"
-_ALWAYS = frozenset({ANNOTATION_ID, "annotator", "lead_time"})
-BOOKKEEPING = _ALWAYS | {"id", "created_at", "updated_at", "agreement", "history"}
+_ALWAYS = frozenset({ANNOTATION_ID, "annotator"})
+BOOKKEEPING = _ALWAYS | {"id", "lead_time", "created_at", "updated_at", "agreement", "history"}
 _VALUES = ("choices", "taxonomy", "rating", "number", "datetime", "text")
 _SIZES = ("original_width", "original_height", "image_rotation")
 _MARKS = (b"annotations", b"completions", ANNOTATION_ID.encode())

@@ -292,7 +292,9 @@ def _parse_formatted(text: pa.Array) -> Numbers:
 def _parse_durations(text: pa.Array, values: np.ndarray, tags: np.ndarray) -> set[str]:
     """Fill in the seconds of cells such as ``1:21:30`` and ``PT5M``, and return their units."""
     units = set()
-    for pattern in (CLOCK, ISO_DURATION):
+    for pattern, letter in ((CLOCK, ":"), (ISO_DURATION, "T")):
+        if not pc.any(pc.match_substring(text, letter)).as_py():
+            continue
         if not (fits := as_numpy(pc.match_substring_regex(text, pattern))).any():
             continue
         parts = pc.extract_regex(text.filter(fits), pattern)

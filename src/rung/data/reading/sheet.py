@@ -13,7 +13,7 @@ from rung.settings import Reading
 Chunk = dict[int, Cells]  # Some rows of the columns at these positions.
 CHUNK_CELLS = 1_000_000
 UNNAMED = "Unnamed: "
-HEAD_ROWS = 100
+HEAD_ROWS, FEW_COLUMNS = 100, 200
 _CELLS_A_VALUE = 200
 _SHORT_CELL = 10  # bytes
 

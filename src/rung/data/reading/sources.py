@@ -21,6 +21,7 @@ from rung.data.reading.json_rows import MAX_DEPTH, JsonRows, holds_rows, too_dee
 from rung.data.reading.nested import unnest
 from rung.data.reading.numbers import is_numeric
 from rung.data.reading.sheet import (
+    FEW_COLUMNS,
     HEAD_ROWS,
     Chunk,
     Extent,
@@ -48,7 +49,6 @@ JSON_LINES = (".jsonl", ".ndjson")
 _MARKUP = (".xml", ".html", ".htm", ".yaml", ".yml", ".sql")
 _NESTED = frozenset({list, tuple, dict})
 _INSIDE_A_NUMBERED = re.compile(r"\d+[.\[]")
-_FEW_COLUMNS = 200
 
 
 def is_table_name(name: str | os.PathLike[str]) -> bool:
@@ -112,7 +112,7 @@ def first_rows(source: Source, reading: Reading) -> dict[str, list[Any]]:
     if isinstance(source, Path | Member) and format_suffix(source) in (*JSON_LINES, ".json"):
         source = list(islice(JsonRows(source, reading), HEAD_ROWS))
     given = open_as_given(source, reading, None)
-    wanted = given.textual if len(given.names) > _FEW_COLUMNS else range(len(given.names))
+    wanted = given.textual if len(given.names) > FEW_COLUMNS else range(len(given.names))
     head = {given.names[at]: cells.tolist() for at, cells in given.head(wanted).items()}
     rows = [dict(zip(head, row, strict=True)) for row in zip(*head.values(), strict=True)]
     sheet = unnest(RecordSheet(rows, given.source, None), reading, None, ())
