@@ -22,6 +22,20 @@ FROZEN_SHARE = 0.5
 _LAYER = re.compile(r"\.(\d+)\.")
 
 
+def parse_tokenizer(text: str, name: str) -> Any:
+    """The tokenizer in the ``tokenizer.json`` of the model ``name``. It neither pads nor cuts."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise RungError(f"Cannot read the tokenizer.json of {name}: {error}.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+    return tokenizer
+
+
 @dataclass(frozen=True)
 class PretrainedConfig:
     """A pretrained text model's config and tokenizer: all of it but its weights.
@@ -52,16 +66,7 @@ class PretrainedConfig:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
-
-        try:
-            tokenizer = Tokenizer.from_str(self.tokenizer)
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise RungError(f"Cannot read the tokenizer.json of {self.name}: {error}.") from error
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        return tokenizer
+        return parse_tokenizer(self.tokenizer, self.name)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise the texts, without special tokens."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,14 +14,11 @@ from pydantic import Field
 from rung.core.graphs import BATCH, Axis, GraphInput, Processing, random_tokens
 from rung.core.records import Role
 from rung.core.values import object_array
-from rung.data.reading.streams import format_suffix
-from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
-from rung.data.text.files import as_path
+from rung.data.text.conll import Columns, Sentence
 from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
 from rung.inputs.text import exports
 from rung.inputs.text.pretrained_weights import encoder_name, load_embeddings, load_text_encoder
-from rung.inputs.text.reading import Place, new_texts
 from rung.inputs.text.tokens import TokenInput
 from rung.nets.hub import storable_state
 from rung.nets.text.encoders import ENCODERS
@@ -31,14 +27,13 @@ from rung.nets.text.tagger import SHAPES
 from rung.settings import Settings
 from rung.targets.tags import Tags
 from rung.task import Examples, Raw, State
-from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged
+from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged, read_untagged
 
 MAX_WORDS, MAX_VOCABULARY = 256, 50_000
 EDGE = 7
 """The characters that are read at each end of a long word."""
 MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
-_MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated", ".ner")
 _SPELLING = (
     "`shapes` is a sum for each word: 1 if it starts with a capital, 2 if all its letters are "
     "capitals, 4 if a later one is, 8 if it has a digit, and 16 if it has anything but letters and "
@@ -263,25 +258,14 @@ class SentenceInput(TokenInput[EncodedSentences]):
     def read(
         self, source: Any, target: Tags, labelled: bool, keep: Sequence[str]
     ) -> tuple[Examples[EncodedSentences], list[Sentence] | None]:
-        settings, columns, path = self.settings, self.config.columns, as_path(source)
+        settings, columns = self.settings, self.config.columns
         if labelled:
             sentences, _ = read_tagged(source, settings, columns)
             encoded = self.encode([SplitText.joined(sentence.words) for sentence in sentences])
             ids, groups = np.arange(len(sentences)), documents([sentences])
             return Examples(encoded, ids, groups=groups), sentences
-        listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
-        if path is not None and is_tagged_file(path, settings.changed(target=())):
-            sentences = read_sentences(path, settings, None, columns)[0]
-            known = [tag in target.tags for sentence in sentences for tag in sentence.tags or ()]
-            if format_suffix(path) in SUFFIXES or 2 * sum(known) > len(known):
-                listed = [sentence.words for sentence in sentences]
-        if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
-            cuts = [SplitText.joined([*map(str, words)]) for words in listed]
-            loaded = new_texts([cut.text for cut in cuts], Place(), settings, keep)
-        else:
-            loaded = new_texts(source, Place(), settings, keep, verbatim=True)
-            marked = set(self.config.marked)
-            cuts = [SplitText.raw(text, marked) for text in loaded.texts]
+        marked = set(self.config.marked)
+        cuts, loaded = read_untagged(source, settings, columns, target.tags, marked, keep)
         return Examples(self.encode(cuts), loaded.ids, kept=loaded.kept, notes=loaded.notes), None
 
     def state(self) -> State:
@@ -293,18 +277,8 @@ class SentenceInput(TokenInput[EncodedSentences]):
         return cls(settings, state.config(SentenceConfig))
 
     def roles(self) -> tuple[Role, ...]:
-        column = f"with the tags of column {self.config.columns.tag}"
+        column = f"with the tags of column {self.config.columns.tag_name}"
         return (Role("sentences", "text", f"{column}, {self.config.reader.describe()}"),)
 
     def units(self, data: EncodedSentences, rows: np.ndarray) -> np.ndarray:
         return data.pieces.belonging(rows)
-
-
-def is_tagged_file(path: Path | None, settings: Settings) -> bool:
-    """Whether a file has a word and its tags on each line (CoNLL), by its suffix or its start."""
-    if path is None or not path.is_file() or path.suffix.lower() == ".zip":
-        return False
-    if (suffix := format_suffix(path)) in SUFFIXES:
-        return True
-    unnamed = all(map(str.isdecimal, settings.target))
-    return unnamed and suffix in _MAY_BE_TAGGED and looks_tagged(path, settings)

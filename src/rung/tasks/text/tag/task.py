@@ -17,7 +17,6 @@ from rung.targets.tags import Tags
 from rung.task import Ensemble, Examples, Extras, Raw, Sources, Task
 from rung.tasks.text import text_baselines
 from rung.tasks.text.tag.inputs import SentenceInput, TaggedSentences
-from rung.tasks.text.tag.inputs import is_tagged_file as is_tagged_file
 from rung.tasks.text.tag.model import Tagging
 from rung.tasks.text.tag.sentences import documents, read_tagged
 
