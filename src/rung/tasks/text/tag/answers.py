@@ -1,3 +1,0 @@
-from rung.targets.tags import Tags
-
-__all__ = ["Tags"]
