@@ -22,7 +22,11 @@ def rung(*arguments: object, environment: Mapping[str, str] | None = None) -> Fi
 
 
 def python(*arguments: object, environment: Mapping[str, str] | None = None) -> Finished:
-    command = [sys.executable, *map(str, arguments)]
+    return run(sys.executable, *arguments, environment=environment)
+
+
+def run(*arguments: object, environment: Mapping[str, str] | None = None) -> Finished:
+    command = list(map(str, arguments))
     with TemporaryFile("w+") as output, TemporaryFile("w+") as messages:
         start = time.perf_counter()
         process = subprocess.Popen(

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ def fifth_rows(count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PublicTable:
+    """A table's file and target. With ``coded``, every input is a category written as a number."""
+
     name: str
     file: str
     target: str
@@ -30,10 +33,13 @@ class PublicTable:
     separator: str = ","
     drop: tuple[str, ...] = ()
     large: bool = True
+    folder: str = "tables"
+    missing: tuple[str, ...] = ()
+    coded: bool = False
 
     def split(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        path = data_folder() / "tables" / self.file
-        frame = pd.read_csv(path, sep=self.separator, skipinitialspace=True)
+        path = data_folder() / self.folder / self.file
+        frame = pd.read_csv(path, sep=self.separator, skipinitialspace=True, na_values=self.missing)
         frame = frame.drop(columns=list(self.drop))
         test = fifth_rows(len(frame))
         return frame[~test].reset_index(drop=True), frame[test].reset_index(drop=True)
@@ -62,4 +68,23 @@ TABLES = (
     PublicTable(
         "wine", "winequality-white.csv", "quality", regression=True, separator=";", large=False
     ),
+)
+
+
+def _more(name: str, target: str, **details: Any) -> PublicTable:
+    return PublicTable(name, f"{name}.csv.gz", target, large=False, folder="more-tables", **details)
+
+
+MORE_TABLES = (
+    _more("maternal-health", "RiskLevel"),
+    _more("airfoil", "sound_pressure", regression=True),
+    _more("hypothyroid", "Class", missing=("?",)),
+    _more("hpc-jobs", "class"),
+    _more("student-dropout", "Target", separator=";"),
+    _more("caravan", "Purchase"),
+    _more("online-shoppers", "Revenue"),
+    _more("coupons", "Y", separator=";"),
+    _more("check-times", "check_time", regression=True, drop=("package", "status")),
+    _more("amazon-employee-access", "ACTION", coded=True),
+    _more("protein", "y", regression=True),
 )
