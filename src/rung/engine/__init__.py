@@ -9,11 +9,14 @@ from rung.engine.job_progress import supports
 from rung.engine.prediction import predict
 from rung.engine.stacked.trainer import train_stacks
 from rung.engine.trainer import fresh_network, train_jobs
+from rung.engine.trees.boosting import TreeInputs, forest_cost
 from rung.engine.work import cost
 
 __all__ = [
     "DenseData",
+    "TreeInputs",
     "cost",
+    "forest_cost",
     "fresh_network",
     "predict",
     "supports",

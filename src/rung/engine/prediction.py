@@ -1,4 +1,4 @@
-"""A dense network's raw outputs, by the compiled forward pass."""
+"""A dense network's or a forest's raw outputs, by the compiled forward pass."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,14 +7,18 @@ import torch
 
 from rung.engine.compiled import CORES, kernels
 from rung.engine.data import check_array
+from rung.engine.trees.prediction import ForestPredictor
 from rung.engine.workspace import Workspace
 from rung.nets.dense import DenseNet
+from rung.nets.forest import Forest
 
 ROWS_A_THREAD = 16384
 ROWS_IN_TORCH = 4096
 
 
-def predict(network: DenseNet, numbers: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+def predict(
+    network: DenseNet | Forest, numbers: np.ndarray, codes: np.ndarray | None = None
+) -> np.ndarray:
     """The raw outputs ``[n, outputs]``, in eval mode.
 
     A network with normalisation runs in torch instead.
@@ -25,7 +29,7 @@ def predict(network: DenseNet, numbers: np.ndarray, codes: np.ndarray | None = N
         codes = np.full((count, len(layout.levels)), -1)
     codes = check_array("codes", codes, np.int32, count, len(layout.levels))
     outputs = np.empty((count, network.outputs), np.float32)
-    if network.recipe.norm != "none":
+    if isinstance(network, DenseNet) and network.recipe.norm != "none":
         with torch.inference_mode():
             for start in range(0, count, ROWS_IN_TORCH):
                 rows = slice(start, start + ROWS_IN_TORCH)
@@ -33,12 +37,14 @@ def predict(network: DenseNet, numbers: np.ndarray, codes: np.ndarray | None = N
                     torch.tensor(numbers[rows]), torch.tensor(codes[rows])
                 )
         return outputs
-    evaluate = kernels().evaluate
 
     def fill(start: int, stop: int) -> None:
+        if isinstance(network, Forest):
+            outputs[start:stop] = ForestPredictor(network)(numbers[start:stop], codes[start:stop])
+            return
         space = Workspace(network, numbers, codes)
         examples = np.arange(start, stop, dtype=np.int64)
-        evaluate(space.net, space.layers, space.heads, examples, outputs[start:stop])
+        kernels().evaluate(space.net, space.layers, space.heads, examples, outputs[start:stop])
 
     if count < 2 * ROWS_A_THREAD:
         fill(0, count)

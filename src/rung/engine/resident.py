@@ -10,28 +10,32 @@ import numpy as np
 
 from rung.engine.compiled import kernels
 from rung.engine.kernels.memory import CHUNK
+from rung.engine.trees.prediction import ForestPredictor
 from rung.engine.workspace import Workspace
 from rung.nets.dense import DenseNet
+from rung.nets.forest import Forest
 
 
 class Resident:
-    """A low-latency predictor for an ensemble of dense networks.
+    """A low-latency predictor for an ensemble of dense networks and forests.
 
     The networks share their inputs and their count of outputs, and have no normalisation.
     """
 
-    def __init__(self, networks: Sequence[DenseNet]) -> None:
+    def __init__(self, networks: Sequence[DenseNet | Forest]) -> None:
         layout = networks[0].layout
         self.numbers = np.zeros((CHUNK, layout.numbers), np.float32)
         self.codes = np.zeros((CHUNK, len(layout.levels)), np.int32)
         self.outputs = np.zeros((len(networks), CHUNK, networks[0].outputs), np.float32)
         self.rows, self.lock = np.arange(CHUNK, dtype=np.int64), Lock()
         self.evaluate = kernels().evaluate
-        self.spaces = [Workspace(network, self.numbers, self.codes) for network in networks]
-        self.passes = [
-            (space.net, space.layers, space.heads, net_outputs)
-            for space, net_outputs in zip(self.spaces, self.outputs, strict=True)
-        ]
+        self.spaces, self.passes, self.forests = [], [], []
+        for network, outputs in zip(networks, self.outputs, strict=True):
+            if isinstance(network, Forest):
+                self.forests.append((ForestPredictor(network), outputs))
+                continue
+            self.spaces.append(space := Workspace(network, self.numbers, self.codes))
+            self.passes.append((space.net, space.layers, space.heads, outputs))
         for net, layers, heads, net_outputs in self.passes:
             self.evaluate(net, layers, heads, self.rows[:0], net_outputs)
             net["knots_made"] = True
@@ -47,5 +51,7 @@ class Resident:
                 self.numbers[:count], self.codes[:count] = numbers[chunk], codes[chunk]
                 for net, layers, heads, net_outputs in self.passes:
                     self.evaluate(net, layers, heads, rows, net_outputs)
+                for forest, net_outputs in self.forests:
+                    net_outputs[:count] = forest(self.numbers[:count], self.codes[:count])
                 outputs[:, chunk] = self.outputs[:, :count]
         return outputs

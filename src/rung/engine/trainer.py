@@ -15,10 +15,12 @@ from rung.engine.compiled import CORES, warm_up
 from rung.engine.data import DenseData
 from rung.engine.job_progress import JobProgress, check
 from rung.engine.kernels.memory import CHUNK
+from rung.engine.trees.boosting import ForestTrainer, TreeInputs, forest_cost
 from rung.engine.windows import descent_for, is_large
 from rung.engine.work import cost, row_cost, step_cost
 from rung.nets.bins import MAX_ROWS, evenly_spaced
 from rung.nets.dense import DenseNet
+from rung.settings.recipe import TREES
 from rung.training.jobs import Job, Status, TrainContext, TrainResult
 
 SLICE = 4e9  # work between two looks at the stop signal: about a tenth of a second
@@ -91,22 +93,33 @@ class JobTrainer:
 
 
 def train_jobs(
-    data: DenseData, jobs: Sequence[Job], train_context: TrainContext
+    data: DenseData,
+    jobs: Sequence[Job],
+    train_context: TrainContext,
+    tree_inputs: TreeInputs | None = None,
 ) -> Iterator[TrainResult]:
     """Train the jobs on the CPU, and yield each as it ends.
 
-    The longest start first, so that the cores finish together.
+    The longest start first, so that the cores finish together. Jobs of boosted trees need
+    ``tree_inputs``.
     """
     for job in jobs:
-        check(job)
+        if job.recipe.model != TREES:
+            check(job)
     warm_up()
     stops = (train_context.stop, closed := Event())
 
     def work(job: Job) -> float:
+        if tree_inputs and job.recipe.model == TREES:
+            return forest_cost(tree_inputs, data.outputs, job.recipe, len(job.rows))
         return cost(data.layout, data.outputs, job.recipe, len(job.rows))
 
     def run(job: Job) -> TrainResult | None:
-        return None if any(stop.is_set() for stop in stops) else JobTrainer(data, job, stops).run()
+        if any(stop.is_set() for stop in stops):
+            return None
+        if tree_inputs and job.recipe.model == TREES:
+            return ForestTrainer(data, tree_inputs, job, stops).run()
+        return JobTrainer(data, job, stops).run()
 
     with ThreadPoolExecutor(CORES, thread_name_prefix="rung-engine") as pool:
         try:

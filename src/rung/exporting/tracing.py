@@ -12,7 +12,7 @@ from rung.core.errors import RungError
 from rung.core.graphs import BATCH, Axis, Graph
 from rung.exporting.record import Checked
 from rung.exporting.sessions import Session
-from rung.exporting.twins import with_onnx_layers
+from rung.exporting.twins import fill_in_options, with_onnx_layers
 from rung.training.rng import seeded
 
 OPSET = 18
@@ -112,7 +112,8 @@ def _trace(graph: Graph) -> bytes:
     )
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Notes on the source are no part of a model.
-    return program.model_proto.SerializeToString()
+    fill_in_options(model := program.model_proto, module)
+    return model.SerializeToString()
 
 
 def _random_inputs(graph: Graph, size_of: Callable[[Axis], int]) -> list[Tensor]:

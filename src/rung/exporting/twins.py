@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.nets.dense import TableLayer
+from rung.nets.forest import LevelStatistics, TreeEnsemble
 from rung.nets.text.cells import Cell, OneGate
 from rung.nets.text.classifiers import Bag
 from rung.nets.text.embedding import PAD
@@ -18,6 +19,7 @@ from rung.nets.text.embedding import PAD
 _GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
 """ONNX's gates, by their places in torch."""
 _WIDE_OPEN = 30.0
+_ML, _ML_OPSET, _MARK = "ai.onnx.ml", 3, "options"
 
 
 class FusedCell(nn.Module):
@@ -119,10 +121,100 @@ class PaddedBag(nn.Module):
         return self.head(self.table(ids).sum(1) / counts.sqrt() + self.bias)
 
 
+class _LargeOperator(nn.Module):
+    """An operator of ``ai.onnx.ml`` with long lists as its ``options``.
+
+    Tracing those would take minutes. So its node is traced with a mark, for ``fill_in_options``.
+    """
+
+    options: dict[str, Any]
+
+    def node(self, name: str, values: Tensor, dtype: torch.dtype, width: int) -> Tensor:
+        return torch.onnx.ops.symbolic(
+            f"{_ML}::{name}",
+            [values],
+            {_MARK: id(self.options)},
+            dtype=dtype,
+            shape=(values.shape[0], width),
+            version=_ML_OPSET,
+        )
+
+
+def fill_in_options(model: Any, traced: nn.Module) -> None:
+    """Give the marked nodes of an ONNX ``ModelProto`` the options of the modules that made them."""
+    from onnx.helper import make_attribute
+
+    options = {id(m.options): m.options for m in traced.modules() if isinstance(m, _LargeOperator)}
+    for node in model.graph.node:
+        if [attribute.name for attribute in node.attribute] == [_MARK]:
+            mark = node.attribute.pop().i
+            node.attribute.extend(make_attribute(*option) for option in options[mark].items())
+
+
+class EncodedLevels(_LargeOperator):
+    """A ``LevelStatistics`` whose search is ONNX's operator LabelEncoder."""
+
+    def __init__(self, statistics: LevelStatistics) -> None:
+        super().__init__()
+        keys, values = statistics.known_keys().tolist(), statistics.values
+        self.statistics, self.width = statistics, statistics.width
+        self.values = torch.cat([values, values.new_zeros(1, values.shape[1])])
+        self.options = {
+            "keys_int64s": keys,
+            "values_int64s": list(range(len(keys))),
+            "default_int64": len(keys),
+        }
+
+    def forward(self, codes: Tensor) -> Tensor:
+        keys = self.statistics.keys_of(codes)
+        places = self.node("LabelEncoder", keys, torch.long, keys.shape[1])
+        return nn.functional.embedding(places, self.values).flatten(1).float()
+
+
+class FusedTrees(_LargeOperator):
+    """A ``TreeEnsemble`` as ONNX's operator TreeEnsembleRegressor.
+
+    A tree's nodes are its splits, and then the leaves that they lead to.
+    """
+
+    def __init__(self, trees: TreeEnsemble) -> None:
+        super().__init__()
+        self.outputs, owners, sizes = trees.outputs, trees.owners(), trees.bounds.diff().long()
+        branches, splits = trees.branches.long(), len(owners)
+        children = torch.where(branches < 0, sizes[owners, None] + ~branches, branches)
+        leaf_owners = torch.repeat_interleave(sizes + 1)
+        leaf_ids = torch.arange(len(leaf_owners)) - (trees.bounds[:-1] - sizes)[leaf_owners]
+        leaf_ids -= leaf_owners
+        order = torch.cat([owners, leaf_owners]).argsort(stable=True)
+
+        def nodes(of_splits: Tensor, of_leaves: Tensor = 0 * leaf_ids) -> list[Any]:
+            return torch.cat([of_splits, of_leaves.to(of_splits)])[order].tolist()
+
+        self.options = {
+            "n_targets": trees.outputs,
+            "nodes_treeids": nodes(owners, leaf_owners),
+            "nodes_nodeids": nodes(torch.arange(splits) - trees.bounds[owners], leaf_ids),
+            "nodes_featureids": nodes(trees.features),
+            "nodes_values": nodes(trees.thresholds),
+            "nodes_modes": ["BRANCH_LEQ" if node < splits else "LEAF" for node in order.tolist()],
+            "nodes_truenodeids": nodes(children[:, 0]),
+            "nodes_falsenodeids": nodes(children[:, 1]),
+            "target_treeids": leaf_owners.tolist(),
+            "target_nodeids": leaf_ids.tolist(),
+            "target_ids": trees.targets[leaf_owners].tolist(),
+            "target_weights": trees.leaves.tolist(),
+        }
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.node("TreeEnsembleRegressor", features, torch.float32, self.outputs)
+
+
 _EQUIVALENTS: dict[type, Callable[[Any], nn.Module]] = {
     Cell: FusedCell,
     TableLayer: FlatTableLayer,
     Bag: PaddedBag,
+    LevelStatistics: EncodedLevels,
+    TreeEnsemble: FusedTrees,
 }
 
 

@@ -22,10 +22,14 @@ Name = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(as_tuple)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=16384)], ...], BeforeValidator(as_tuple)]
+
+TREES = "trees"
+"""The value of the setting ``model`` in a recipe of boosted trees."""
 
 Activation = Literal["relu", "leaky_relu", "elu", "swish", "sigmoid", "tanh"]
 Init = Literal["he", "he_uniform", "xavier", "xavier_uniform", "lecun", "small", "zeros"]
@@ -152,6 +156,33 @@ class Columns(Frozen):
         "quantile", "Cut the pieces at quantiles, or where a one-column tree splits the target."
     )
     input_scale: bool = about(False, "Learn a scale for each column.")
+
+
+class Trees(Frozen):
+    """Boosted trees"""
+
+    trees: Annotated[int, Field(ge=1, le=100_000)] = about(
+        600, "The most rounds of boosting. A job stops once its dev loss has stopped falling."
+    )
+    tree_rate: Annotated[float, Field(gt=0, le=1)] = about(0.08, "The shrinkage of each tree.")
+    leaves: Annotated[int, Field(ge=2, le=4096)] = about(31, "The most leaves of a tree.")
+    leaf_size: Count = about(10, "The fewest examples in a leaf.")
+    leaf_l2: Amount = about(1.0, "The L2 penalty on the leaves' values.")
+    column_share: Fraction = about(0.6, "The share of the features that each tree may split on.")
+    row_share: Fraction = about(1.0, "The share of the examples that each tree is fitted to.")
+    random_splits: bool = about(False, "Try one random threshold of a feature, as extra trees do.")
+    category_pairs: Annotated[int, Field(ge=0, le=120)] = about(
+        0, "The most pairs of categories whose counts and mean targets are features."
+    )
+    tree_loss: Literal["auto", "poisson", "gamma", "tweedie", "log"] = about(
+        "auto",
+        "The trees' loss for numbers of 0 or more: a deviance, or the squared error of the `log`. "
+        "`auto` follows `loss`. Unset, a skewed target's is chosen on dev.",
+    )
+    increasing: Names = about(
+        (), "Columns whose rise may never lower the prediction. Only trees are then trained."
+    )
+    decreasing: Names = about((), "Likewise, columns whose rise may never raise it.")
 
 
 class Transfer(Frozen):
@@ -300,9 +331,15 @@ class Recipe(
     Augmentation,
     ImageNetworks,
     Transfer,
+    Trees,
     Columns,
     Regularisation,
     Optimisation,
     Network,
 ):
     """Everything that decides one network, given its examples and a seed."""
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether training ends once the loss on the job's watched examples has stopped falling."""
+        return bool(self.patience) or self.model == TREES
