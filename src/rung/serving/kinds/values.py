@@ -9,6 +9,7 @@ import numpy as np
 
 from rung.core.errors import RungError, listing
 from rung.data.reading import level_key
+from rung.data.reading.nested import flat_row
 from rung.serving.kinds.base import Kind
 from rung.serving.refusals import json_name
 
@@ -41,6 +42,7 @@ class Rows(Kind):
                 )
             row = dict(item)
             if not self._wanted <= row.keys():
+                row = flat_row(row, self._wanted)
                 lacking.update(self._complete(row))
             for name in self.names:
                 if (kind := type(cell := row[name])) not in _CELLS:

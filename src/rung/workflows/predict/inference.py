@@ -1,6 +1,6 @@
 """Inference: a stored run's predictions, explanations and samples on new data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,6 +15,7 @@ from rung.core.errors import RungError
 from rung.core.records import Finding
 from rung.data.outputs import Output
 from rung.data.reading.parts import merge_notes
+from rung.inputs.prediction_parts import PredictionSource
 from rung.run.folder import Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validate_settings
@@ -32,7 +33,7 @@ from rung.tasks import find_task
 from rung.training.devices import resolve_device
 from rung.workflows.predict.explanations import Explained, explain
 from rung.workflows.predict.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
-from rung.workflows.predict.writers import PredictionWriter, write_samples
+from rung.workflows.predict.writers import OutputWriter, write_samples
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
@@ -148,15 +149,19 @@ class Predictor:
             cells = list(
                 dict.fromkeys([*keep, *(column.name for column in task.input.spec().columns)])
             )
-        (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
-        if task.extras.parts:
-            parts = task.extras.parts(source, cells)
-        else:
-            parts = iter([task.examples(source, labelled=False, keep=cells)])
+        inputs, drawn = PredictionSource.of(source, task.input.spec().kind), task.extras.draw
+        draw = (lambda examples, row, value: drawn(examples, row, value, None)) if drawn else None
+        (writer := OutputWriter(self.answers, out, pictures, draw)).check(inputs)
+
+        def read(source: Any) -> Iterable[Examples]:
+            if task.extras.parts:
+                return task.extras.parts(source, cells)
+            return [task.examples(source, labelled=False, keep=cells)]
+
         any_outliers = False
         with writer.opened() as write:
-            for number, examples in enumerate(parts):
-                rows = readable_rows(examples)
+            for number, part in enumerate(inputs.parts(read, self.settings)):
+                rows = readable_rows(examples := part.examples)
                 values = self.values(examples, rows)
                 table = self.answers.frame(values, coverage)
                 if explained or effects:
@@ -165,8 +170,8 @@ class Predictor:
                 if any_outliers := any_outliers or bool(outliers):
                     names = {row: "|".join(columns) for row, columns in outliers.items()}
                     table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
-                table = _with_inputs(table, examples, rows, keep)
-                write(table, examples, rows, values)
+                table = part.identify(_with_inputs(table, examples, rows, keep))
+                write(table, part, rows, values)
                 notes += [*examples.notes, *warnings]
                 yield table, merge_notes(notes) if number else tuple(notes)
 
@@ -174,8 +179,8 @@ class Predictor:
         """Draw samples from a generative model, and write them to ``out``."""
         if not (generate := self.task.extras.generate):
             raise RungError(
-                f"Only a language model or a generative one draws samples, and this run's task is "
-                f"{self.task.name}. Use rung predict."
+                "Only a language model, a translator or a generative model draws samples, and "
+                f"this run's task is {self.task.name}. Use rung predict."
             )
         samples = generate(self.model, sampling, self.device)
         for finding in self.untrained():
