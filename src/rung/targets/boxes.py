@@ -236,6 +236,7 @@ def _truth_of(boxes: Sequence[Box]) -> dict[str, Any]:
     return {
         "boxes": [list(box.corners) for box in boxes],
         "labels": [box.label for box in boxes],
+        "areas": [box.area or detection.areas(box.corners).item() for box in boxes],
         "crowds": [place for place, box in enumerate(boxes) if box.crowd],
         "difficult": [place for place, box in enumerate(boxes) if box.difficult],
     }

@@ -3,12 +3,11 @@
 import colorsys
 import posixpath
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rung.data.images.saving import load_font
 from rung.data.trees import portable_name
 
 if TYPE_CHECKING:
@@ -31,17 +30,6 @@ def colour_of(place: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-@lru_cache(8)
-def _font(size: int) -> Any:
-    """Pillow's own has only ASCII, so one of the system's comes first."""
-    from PIL import ImageFont
-
-    for name in ("Arial Unicode.ttf", "DejaVuSans.ttf", "arial.ttf"):
-        with suppress(OSError):
-            return ImageFont.truetype(name, size)
-    return ImageFont.load_default(size)
-
-
 class Pen:
     """Draws boxes and points on an image.
 
@@ -53,7 +41,7 @@ class Pen:
 
         self.draw, self.zoom, self.width = ImageDraw.Draw(image), zoom, image.width
         self.line = max(round(max(image.size) / 250), 2 if max(image.size) > 200 else 1)
-        self.font = _font(max(max(image.size) // 45, 10))
+        self.font = load_font(max(max(image.size) // 45, 10))
 
     def box(
         self, corners: Sequence[float], colour: Colour, words: str = "", thin: bool = False

@@ -1,6 +1,5 @@
 """Masks, the target of semantic segmentation: how they are read, scored, written and drawn."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,11 +19,10 @@ from rung.data.scenes import Scenes, read_masks
 from rung.data.scenes.masks import (
     VOID,
     Legend,
-    check_binary,
-    count_mask_values,
+    MaskStats,
     format_mask_value,
     read_values,
-    unify_palettes,
+    reconcile_masks,
 )
 from rung.metrics import Metric, masks, scores
 from rung.metrics.metric import ratio
@@ -42,29 +40,18 @@ _MAX_SHOWN, _MAX_NAMED, _TINT = 20, 3, 0.55
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CountedMasks(Scenes):
-    """Scenes with the ``counts`` of each mask's pixels by value, and the ``faults`` of any mask.
+    """Scenes with the ``stats`` of each mask, and the ``faults`` of any that cannot be read."""
 
-    The values are colours if ``by_colour``, and may otherwise index the ``palette``.
-    """
-
-    counts: list[Counter[int]]
-    palette: dict[int, int]
-    by_colour: bool
+    stats: list[MaskStats]
     faults: dict[int, str]
 
     @classmethod
     def of(cls, scenes: Scenes, settings: Settings) -> Self:
-        counts, faults = [Counter[int]() for _ in scenes.marks], dict[int, str]()
-        palettes = [dict[int, int]() for _ in scenes.marks]
+        stats, faults = [MaskStats() for _ in scenes.marks], dict[int, str]()
         for row, values, palette in _each_mask(scenes, settings, faults):
-            counts[row] = count_mask_values(values)
-            palettes[row] = {index: palette[index] for index in counts[row] if index in palette}
-        counts, palette, by_colour = unify_palettes(counts, palettes)
-        if not settings.ignore:
-            check_binary(counts, scenes.listing.table.source)
-        return cls(
-            **vars(scenes), counts=counts, palette=palette, by_colour=by_colour, faults=faults
-        )
+            stats[row] = MaskStats.of(scenes.marks[row].mask, values, palette)
+        stats = reconcile_masks(stats, settings, scenes.listing.table.source)
+        return cls(**vars(scenes), stats=stats, faults=faults)
 
 
 def _each_mask(
@@ -97,12 +84,10 @@ class Masks(DrawnTarget):
     def fit(
         cls, raw: Raw[Annotated[CountedMasks]], train: np.ndarray, settings: Settings
     ) -> tuple[Self, Examples]:
-        scenes, total = raw.content.scenes, Counter[int]()
-        for row in train:
-            total.update(scenes.counts[row])
-        source = scenes.listing.table.source
-        legend, notes = Legend.fitted(total, scenes.palette, settings.ignore, source)
-        names = settings.class_names or tuple(map(format_mask_value, legend.values))
+        scenes = raw.content.scenes
+        stats, source = [scenes.stats[row] for row in train], scenes.listing.table.source
+        legend, notes = Legend.fit(stats, scenes.legend, settings, source)
+        names = settings.class_names or legend.names(scenes.legend)
         if len(set(names)) != len(legend.values) or len(names) != len(legend.values):
             raise RungError(
                 f"class_names has {len(set(names))} different names, and the training masks hold "
@@ -110,12 +95,14 @@ class Masks(DrawnTarget):
                 f"{listing(map(format_mask_value, legend.values), most=30)}. "
                 "Leave a void value out with --ignore."
             )
-        target = cls(names, replace(legend, by_colour=scenes.by_colour))
+        target = cls(names, legend)
         examples = target.encode(raw.examples(), scenes, settings)
         return target, replace(examples, notes=(*examples.notes, *notes))
 
     def list_scenes(self, source: Any, settings: Settings) -> Scenes:
-        return read_masks(source, settings)
+        return read_masks(
+            source, settings, dict(zip(self.legend.values, self.classes, strict=True))
+        )
 
     def encode(self, examples: Examples, annotations: Scenes, settings: Settings) -> Examples:
         truth, faults = object_array({} for _ in annotations.marks), dict[int, str]()

@@ -117,7 +117,8 @@ class Points(DrawnTarget):
         else:
             face = point_schemes.is_face(np.stack([as_array(image.points) for image in images]))
             unit = point_schemes.unit(len(names), face, settings)
-            target = cls(names, unit, mirror=point_schemes.mirror(names, face, settings))
+            stated = scenes.mirror if settings.mirror_pairs is None else None
+            target = cls(names, unit, mirror=stated or point_schemes.mirror(names, face, settings))
         return target, target.encode(raw.examples(), scenes, settings)
 
     def list_scenes(self, source: Any, settings: Settings) -> Scenes:

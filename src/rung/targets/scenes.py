@@ -14,7 +14,8 @@ from rung.core.exhibits import TaskFigures
 from rung.data.images.saving import files_for
 from rung.data.outputs import Output
 from rung.data.scenes import Scenes
-from rung.data.scenes.coco import IMAGE_ID, SIGNED
+from rung.data.scenes.coco import SIGNED
+from rung.data.scenes.documents import IMAGE_ID
 from rung.settings import Settings
 from rung.targets.drawing import Colour
 from rung.targets.structured import StructuredTarget

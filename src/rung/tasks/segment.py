@@ -38,7 +38,11 @@ _RARITY = 0.3
 def read_segments(sources: Sources, settings: Settings) -> Raw[SceneFiles[CountedMasks]]:
     """Read images with masks, and count each mask's values."""
     settings_checks.refuse(settings, ("hidden",), model_of(settings, MODELS))
-    listed = SceneSources.of(sources, settings, lambda source, _: read_masks(source, settings))
+    listed = SceneSources.of(
+        sources,
+        settings,
+        lambda source, main: read_masks(source, settings, main.legend if main else None),
+    )
     backbone = listed.backbone("segment", DEFAULT_ENCODER)
     enlarged = max(listed.size) * (_MAX_ENLARGEMENT if backbone.pretrained else 1)
     raw = listed.decode(backbone, listed.form(backbone, min(round(enlarged), _SIDE)))
@@ -47,8 +51,9 @@ def read_segments(sources: Sources, settings: Settings) -> Raw[SceneFiles[Counte
     if not raw.usable[raw.given == 0].any() and masks.faults:
         raise RungError(f"No mask can be used. {next(iter(masks.faults.values()))}")
     # Too many values would fail the split before the legend could name the cause.
-    few = len(set().union(*masks.counts)) <= MAX_CLASSES
-    strata = rarest_class_strata([*map(list, masks.counts)], raw.given) if few else None
+    values = [[*mask.counts] for mask in masks.stats]
+    few = len(set().union(*values)) <= MAX_CLASSES
+    strata = rarest_class_strata(values, raw.given) if few else None
     return replace(raw, content=replace(raw.content, scenes=masks), strata=strata, worth=_WORTH)
 
 

@@ -48,16 +48,28 @@ def test_it_learns_meets_its_requirement_and_reports(run):
     assert "data:image/jpeg" not in run.report("bare.html", examples=False).read_text()
 
 
-def test_coco_results_load_and_score_in_pycocotools_as_evaluate_does(run, folder):
+@pytest.mark.parametrize("given", ["new", "new/_annotations.coco.json"])
+def test_coco_results_load_and_score_in_pycocotools_as_evaluate_does(run, folder, given):
     """The run numbers its classes as YOLO's files did, and the COCO file in another way."""
     source = folder / "new/_annotations.coco.json"
-    run.predict(source, out="results.json")
+    run.predict(folder / given, out="results.json")
     known = COCO(source)
     scorer = COCOeval(known, known.loadRes("results.json"), "bbox")
     scorer.evaluate(), scorer.accumulate(), scorer.summarize()
     scores = run.evaluate(source).scores
     assert scores["map50"].value > 0.8
     assert [scores["map"].value, scores["map50"].value] == pytest.approx(scorer.stats[:2], abs=1e-6)
+
+
+def test_an_objects_size_is_the_area_that_coco_gives_it(tmp_path):
+    made.coco(tmp_path, made.scenes(12, seed=1))
+    document = json.loads((source := tmp_path / "_annotations.coco.json").read_text())
+    for number, annotation in enumerate(document["annotations"]):
+        annotation["area"] = 2000 + number
+    source.write_text(json.dumps(document))
+    prepared = prepare(Sources(tmp_path), Settings(pretrained=False))
+    areas = sorted(area for image in prepared.examples.truth for area in image["areas"])
+    assert areas == [annotation["area"] for annotation in document["annotations"]]
 
 
 def test_coco_annotations_hold_only_the_boxes_that_reach_the_threshold(run, folder):

@@ -59,7 +59,8 @@ def test_there_are_no_flips_unless_the_pairs_are_known(tmp_path):
     )
     assert prepare(Sources(source), Settings()).task.model.defaults()["flip"] == 0
     assert (
-        prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.model.defaults()["flip"] == 0.5
+        prepare(Sources(source), Settings(mirror_pairs=[[0, 1]])).task.model.defaults()["flip"]
+        == 0.5
     )
     with pytest.raises(rung.RungError, match="mirror_pairs"):
         rung.check(source, flip=0.5)

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -21,6 +22,7 @@ from rung.data.images.decoding import Size, allocate, decode_whole, letterbox_po
 from rung.data.images.tones import Tones
 from rung.data.input_spec import InputSpec
 from rung.data.scenes import Scenes, kind_of
+from rung.data.scenes.documents import IMAGE_ID
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.upright import make_upright
@@ -177,7 +179,7 @@ class SceneInput(augmentation.AugmentedImages, Input[Frames]):
         settings = self.settings
         if labelled:
             return target.list_scenes(source, settings)
-        annotated = kind_of(source, settings.changed(task=None, target=())) is not None
+        annotated = kind_of(source, settings.changed(task=None, target=())) not in (None, "tags")
         is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
         if annotated and not (keep or is_folder):
             scenes = target.list_scenes(source, settings)
@@ -187,15 +189,21 @@ class SceneInput(augmentation.AugmentedImages, Input[Frames]):
             return Scenes(files, ())
         if keep:
             rows = np.flatnonzero(~pd.Series(files.ids).duplicated()).tolist()
-            cells = {
-                name: files.table.cells[name].iloc[rows].reset_index(drop=True) for name in keep
-            }
-            files = replace(files, table=Table(files.table.source, len(rows), {}, cells))
-        else:
-            masks = mask_files(FolderLayout.of(Path(source).expanduser(), settings))
-            rows = [row for row, picture in enumerate(files.items) if str(picture) not in masks]
-            files = replace(files, notes=())
-        return Scenes(replace(files, ids=files.ids[rows], items=[files.items[n] for n in rows]), ())
+            cells = {n: files.table.cells[n].iloc[rows].reset_index(drop=True) for n in keep}
+            return Scenes(_take(files, rows, cells), ())
+        layout = FolderLayout.of(Path(source).expanduser(), settings)
+        masks, known = mask_files(layout), Scenes(files, ())
+        rows = [row for row, picture in enumerate(files.items) if str(picture) not in masks]
+        if layout.ending(".json"):  # Results keep COCO's ids. Labels that do not fit are no matter.
+            with suppress(RungError):
+                known = target.list_scenes(source, settings)
+        ids = dict(
+            zip(known.listing.ids, known.listing.table.cells.get(IMAGE_ID, ()), strict=False)
+        )
+        cells = (
+            {IMAGE_ID: pd.Series(files.ids[rows]).map(ids)} if {*files.ids[rows]} <= {*ids} else {}
+        )
+        return replace(known, listing=replace(_take(files, rows, cells), notes=()), marks=())
 
     def decode(self, scenes: Scenes) -> Examples[Frames]:
         """Decode images into their frames, and move any annotations to their upright pixels."""
@@ -280,6 +288,11 @@ class SceneInput(augmentation.AugmentedImages, Input[Frames]):
 
     def preview(self, examples: Examples[Frames], rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
+
+
+def _take(files: Listing, rows: list[int], cells: dict[str, pd.Series]) -> Listing:
+    table = Table(files.table.source, len(rows), {}, cells)
+    return replace(files, ids=files.ids[rows], items=[files.items[n] for n in rows], table=table)
 
 
 def channels_first(maps: Tensor) -> Tensor:
