@@ -59,6 +59,18 @@ class Run(Results):
         """The search that ``rung.tune`` made: its winner, its trials, and what mattered."""
         return self._document.tuning
 
+    @property
+    def importance(self) -> pd.DataFrame:
+        """A table's permutation importance, by column from the most important down.
+
+        ``importance`` is the error that shuffling the column adds on held-out rows, in the run's
+        metric, and ``low`` and ``high`` end its 95% interval. It is empty for other data.
+        """
+        ranked = self._document.analysis.importance
+        rows = [(item.increase.value, item.increase.low, item.increase.high) for item in ranked]
+        columns = pd.Index([item.column for item in ranked], name="column")
+        return pd.DataFrame(rows, columns, ["importance", "low", "high"], dtype=float)
+
     @cached_property
     def _document(self) -> Document:
         return Document.of(self._stored)
@@ -140,7 +152,8 @@ class Run(Results):
             effects: As ``explain``, and add every column's effect.
             pictures: A folder for the images, with their predictions drawn on.
             overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
-            **reading: ``device``, and the settings of files, of translating and of boxes.
+            **reading: ``device``, ``threshold``, ``quantile``, and the settings of files, of
+                translating and of boxes.
 
         Example:
             >>> species = run.predict(iris)["prediction"]

@@ -28,9 +28,19 @@ if TYPE_CHECKING:
     from rung.api.results import Results
 
 READING = ("encoding", "detector", "device")
-TRAINING = ("refit", "final", "require", "human_error", "budget", "device")
+TRAINING = (
+    "cost",
+    "threshold",
+    "quantile",
+    "refit",
+    "final",
+    "require",
+    "human_error",
+    "budget",
+    "device",
+)
 OF_PREDICTIONS = ("target", "drop", "type", "encoding", "group", "weight", "positive", "metric")
-DIAGNOSING = (*OF_PREDICTIONS, "require", "human_error", "dev", "test", "device")
+DIAGNOSING = (*OF_PREDICTIONS, "cost", "require", "human_error", "dev", "test", "device")
 
 
 @app.command()
@@ -55,7 +65,7 @@ def train(
 
 
 @app.command()
-@with_settings(READING)
+@with_settings((*READING, "threshold", "quantile"))
 def predict(
     run: RunFolder,
     data: Data,
@@ -116,7 +126,7 @@ def predict(
 
 
 @app.command()
-@with_settings(READING)
+@with_settings((*READING, "threshold"))
 def evaluate(
     run: RunFolder,
     data: Data,

@@ -46,7 +46,7 @@ def with_settings(names: Sequence[str]) -> Callable[[Command], Command]:
             check_keys(settings)
             for name in names:
                 if (value := values.pop(name)) not in (None, []):
-                    settings[name] = split_pairs(value, "--type") if name == "type" else value
+                    settings[name] = split_pairs(value, flag(name)) if "=" in FLAGS[name] else value
             command(**values, settings=settings)
 
         declared = dict(inspect.signature(command).parameters)

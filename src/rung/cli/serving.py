@@ -17,7 +17,7 @@ def _option(name: str, metavar: str, text: str) -> Any:
 
 
 @app.command(epilog=f"Callers send {TOKEN} as a bearer token. Any --host but loopback needs one.")
-@with_settings(("device",))
+@with_settings(("device", "threshold", "quantile"))
 def serve(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Two make an A/B test.")],
     *,

@@ -75,17 +75,23 @@ class Gap:
     high: float
 
 
+Costs = tuple[tuple[float, ...], ...]
+"""``costs[true][predicted]``, by the classes' indices."""
+
+
 @dataclass(frozen=True)
 class Head:
     """One target's share of a network's output.
 
     A ``binary`` head has one logit, that of ``classes[1]``, the positive class. A ``multiclass``
     head has a logit for each class. A ``regression`` head has one standardised value.
+    ``costs`` are those of its mistakes, if the user gave any.
     """
 
     name: str
     kind: Literal["binary", "multiclass", "regression"]
     classes: tuple[Label, ...] = ()
+    costs: Costs = ()
 
     @property
     def width(self) -> int:

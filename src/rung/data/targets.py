@@ -103,6 +103,8 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> TargetColumn:
         float(end) if np.count_nonzero(values == end) >= pile else None
         for end in (values.min(), values.max())
     )
+    if low is None and values.min() >= 0:  # A price or a duration is never negative.
+        low = 0.0
     mean, scale = float(values.mean()), float(values.std())
     return TargetColumn(name, "number", mean=mean, scale=scale, low=low, high=high)
 

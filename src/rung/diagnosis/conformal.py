@@ -16,6 +16,8 @@ from rung.metrics.decision import Conformal
 
 STEP = 1.03  # between the stored ranks, counted from the top: a miss rate is kept to 3% of itself
 SPREAD_SHARE, SPREAD_BIN, MAX_SPREAD_BINS = 1 / 3, 100, 8
+MIN_SIGNED = 60  # With fewer examples, each tail would rest on one or two of them.
+POWERS, CLEARLY_LIKELIER = (0.5, 0.75, 1.0), 3.0  # the latter in nats
 
 
 def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed: int) -> Decision:
@@ -46,23 +48,67 @@ def _fit_classes(rule: Rule, labels: np.ndarray, probabilities: np.ndarray) -> C
 
 def _fit_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
     """With examples to spare, some learn how misses vary with the prediction; the rest rank."""
-    misses, shape = np.abs(truth - values), Conformal()
-    spare = int(SPREAD_SHARE * len(truth))
+    misses, spare = truth - values, int(SPREAD_SHARE * len(truth))
+    shape = _power_law(truth, values)
     if (bins := min(spare // SPREAD_BIN, MAX_SPREAD_BINS)) >= 2 and misses.any():
         learning, ranking = np.split(np.random.default_rng(seed).permutation(len(truth)), [spare])
         parts = np.array_split(learning[np.argsort(values[learning], kind="stable")], bins)
         knots, first = np.unique([np.median(values[part]) for part in parts], return_index=True)
-        spreads = np.maximum([misses[part].mean() for part in parts], misses.mean() / 20)[first]
-        shape = Conformal(knots=tuple(knots.tolist()), spreads=tuple(spreads.tolist()))
+        sizes = np.abs(misses)
+        spreads = np.maximum([sizes[part].mean() for part in parts], sizes.mean() / 200)[first]
+        # Beyond the outer bins, misses go on growing as the power law says.
+        ends = np.array([knot for knot in shape.knots if not knots[0] <= knot <= knots[-1]])
+        nearest = ends.clip(knots[0], knots[-1])
+        outer = np.interp(nearest, knots, spreads) * shape.spread(ends) / shape.spread(nearest)
+        pairs = sorted(zip([*knots.tolist(), *ends.tolist()], [*spreads, *outer], strict=True))
+        shape = Conformal(
+            knots=tuple(k for k, _ in pairs), spreads=tuple(float(s) for _, s in pairs)
+        )
         misses, values = misses[ranking], values[ranking]
-    return _with_quantiles(shape, misses / shape.spread(values), len(misses))
+    scores = misses / shape.spread(values)
+    if len(scores) < MIN_SIGNED:
+        return _with_quantiles(shape, np.abs(scores), len(scores))
+    return signed_quantiles(scores, shape)
+
+
+def _power_law(truth: np.ndarray, values: np.ndarray) -> Conformal:
+    """For a target that is never negative: misses that grow with a power of the prediction.
+
+    The power is the likeliest of a few under a Laplace law, and zero unless clearly better.
+    """
+    sizes = np.abs(truth - values)
+    if len(truth) < MIN_SIGNED or truth.min() < 0 or values.max() <= 0 or not sizes.any():
+        return Conformal()
+    least = max(float(np.quantile(values, 0.02)), values.mean() / 100, values.max() / 1e6)
+    knots = np.geomspace(least, 100 * values.max(), 40)
+    shapes = [
+        Conformal(knots=tuple(knots.tolist()), spreads=tuple((knots**power).tolist()))
+        for power in POWERS
+    ]
+    spreads = [np.ones(len(values)), *(shape.spread(values) for shape in shapes)]
+    losses = [np.log(s).sum() + len(s) * np.log(np.mean(sizes / s)) for s in spreads]
+    losses[0] -= CLEARLY_LIKELIER
+    return [Conformal(), *shapes][int(np.argmin(losses))]
+
+
+def signed_quantiles(scores: np.ndarray, shape: Conformal) -> Conformal:
+    """``shape`` with the quantiles of signed ``scores``, which are stored closely in both tails."""
+    count = len(scores)
+    from_end = _ranks_from_end((count + 1) // 2)
+    ranks = np.union1d(from_end, count + 1 - from_end)
+    levels, kept = ranks / (count + 1), np.sort(scores)[ranks - 1]
+    return replace(shape, levels=tuple(levels.tolist()), scores=tuple(kept.tolist()), signed=True)
+
+
+def _ranks_from_end(count: int) -> np.ndarray:
+    ranks = np.unique(np.floor(STEP ** np.arange(np.log(count) / np.log(STEP) + 1))).astype(int)
+    return ranks[ranks <= count]
 
 
 def _with_quantiles(shape: Conformal, scores: np.ndarray, count: int) -> Conformal:
     if not len(scores):
         return shape
-    from_top = np.unique(np.floor(STEP ** np.arange(np.log(len(scores)) / np.log(STEP) + 1)))
-    ranks = len(scores) + 1 - from_top[from_top <= len(scores)].astype(int)
+    ranks = len(scores) + 1 - _ranks_from_end(len(scores))
     kept, highest = np.unique(np.sort(scores)[ranks - 1], return_index=True)
     levels = ranks[highest] / (count + 1)
     return replace(shape, levels=tuple(levels.tolist()), scores=tuple(kept.tolist()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from rung.diagnosis.conformal import fit_conformal
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import COSTS, Requirement
 from rung.diagnosis.thresholds import tune_thresholds
-from rung.metrics import Decision, Rule, apply_calibration
+from rung.metrics import Decision, Rule, apply_calibration, find_metric
+from rung.metrics.classes import EVEN, default_cutoff
+from rung.metrics.wording import level
 
 _MAX_NAMED = 3
 
@@ -41,25 +44,60 @@ def fit_decision(
     *,
     metric_was_given: bool = False,
     class_weighted: bool = False,
+    threshold: float | None = None,
     seed: int = 0,
 ) -> FittedDecision:
-    """Fit calibration, thresholds and conformal scores to the raw predictions on ``dev``."""
+    """Fit calibration, thresholds and conformal scores to the raw predictions on ``dev``.
+
+    The user's ``threshold`` stands as it is. Otherwise the heads' costs decide, as far as the
+    requirements allow.
+    """
     if not heads:
         return FittedDecision(Decision(), (), (), "", {})
     scaled = calibrate(heads, dev, class_weighted=class_weighted)
     dev = replace(dev, predictions=apply_calibration(scaled.decision, heads, dev.predictions))
+    rules = (scaled.decision.rule(index) for index in range(len(heads)))
+    start = Decision(tuple(map(partial(_first_rule, threshold), heads, rules)))
     tuned = tune_thresholds(
-        scaled.decision,
+        start,
         heads,
         dev,
         metric,
-        requirements,
-        metric_was_given=metric_was_given,
+        requirements if threshold is None else (),
+        metric_was_given=metric_was_given and threshold is None and not any(h.costs for h in heads),
         seed=seed,
     )
     decision = fit_conformal(tuned.decision, heads, dev, seed)
-    message = tuned.message or _scaling_message(decision, heads, class_weighted)
+    if threshold is not None:
+        message = f"The threshold is {threshold:g}, as you set it."
+    else:
+        message = tuned.message or _cost_message(decision, heads, dev)
+        message = message or _scaling_message(decision, heads, class_weighted)
     return FittedDecision(decision, scaled.heads, scaled.findings, message, tuned.nearest)
+
+
+def _first_rule(threshold: float | None, head: Head, rule: Rule) -> Rule:
+    """``rule`` at the user's threshold, or with the choice of least expected cost."""
+    if threshold is not None and head.kind == "binary":
+        return replace(rule, threshold=threshold)
+    if isinstance(cutoff := default_cutoff(head), tuple):
+        return replace(rule, costs=cutoff)
+    return replace(rule, threshold=cutoff) if head.costs else rule
+
+
+def _cost_message(decision: Decision, heads: Sequence[Head], dev: Measured) -> str:
+    if not any(head.costs for head in heads):
+        return ""
+    metrics = [
+        find_metric("cost", heads, cuts) for cuts in ([EVEN] * len(heads), decision.thresholds)
+    ]
+    before, after = (level(m, m.score(dev.truth, dev.predictions, dev.weights)) for m in metrics)
+    cuts = {*_by_head(decision, heads).values()}
+    where = f", which is a threshold of {cuts.pop():.3g}" if len(cuts) == 1 else ""
+    return (
+        f"Each answer is the class of least expected cost{where}. On dev an example then costs "
+        f"{after}, against {before} for the likeliest class."
+    )
 
 
 def _scaling_message(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:

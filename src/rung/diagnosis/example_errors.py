@@ -8,7 +8,7 @@ import numpy as np
 from rung.core.records import Head
 from rung.metrics import Metric, head_columns
 from rung.metrics.catalogue import Collector, resolve
-from rung.metrics.classes import EVEN, choose
+from rung.metrics.classes import EVEN, Cutoff, choose
 from rung.metrics.metric import defined_mean
 
 
@@ -40,7 +40,7 @@ def example_errors(
     Classes are chosen at the metric's own thresholds.
     """
     columns, chosen = head_columns(heads), scored_heads(heads, metric)
-    tuned = metric.collect.thresholds if isinstance(metric.collect, Collector) else ()
+    tuned = metric.collect.cutoffs if isinstance(metric.collect, Collector) else ()
     thresholds = tuned or (EVEN,) * len(heads)
     per_head = [
         _of_classes(truth[:, i], predictions[:, columns[i]], thresholds[i])
@@ -57,7 +57,7 @@ def example_errors(
 
 
 def _of_classes(
-    truth: np.ndarray, probabilities: np.ndarray, threshold: float
+    truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff
 ) -> tuple[np.ndarray, ...]:
     everyone, predicted = np.arange(len(truth)), choose(probabilities, threshold)
     known = truth < probabilities.shape[1]

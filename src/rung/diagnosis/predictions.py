@@ -6,7 +6,7 @@ columns become the properties by which errors are sliced.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from rung.inputs.table.table_columns import target_names, with_targets
 from rung.metrics import Decision, Rule
 from rung.settings import Settings
 from rung.targets import labelled
+from rung.targets.costs import cost_matrices
 from rung.targets.labels import Targets
 
 SPLITS = {
@@ -83,6 +84,7 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
     _check_metric(answers, table, settings)
 
     targets = Targets(tuple(answer.target for answer in answers))
+    targets = replace(targets, costs=cost_matrices(settings.cost, targets.heads))
     truth, notes = targets.truth([table])
     usable = targets.labelled(truth)
     notes += [note for answer in answers for note in answer.notes]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rung.core.exhibits import Exhibit
+from rung.core.exhibits import Exhibit, Lines, Scores
 from rung.core.records import Shown
 from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
 from rung.diagnosis.baselines import Baselines
@@ -65,6 +65,7 @@ class Analysis:
     errors: ErrorTable | None = None
     noise: tuple[LabelNoise, ...] = ()
     importance: tuple[Importance, ...] = ()
+    dependence: tuple[Lines | Scores, ...] = ()
     views: Views | None = None
     health: TrainingHealth | None = None
     boundary: Boundary | None = None

@@ -1,18 +1,19 @@
-"""ROC and precision-recall curves and residuals for the report, of a few hundred points each."""
+"""ROC, precision-recall, gain and cost curves and residuals, of a few hundred points each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.metrics import head_columns
-from rung.metrics.classes import EVEN, choose
+from rung.metrics.classes import EVEN, Cutoff, choose
 from rung.metrics.ranking import Ranking
 
 MAX_HEADS, MAX_CLASSES = 12, 6
 CURVE_POINTS, SCATTER_POINTS, EXTREMES, BARS, TAIL = 120, 600, 20, 40, 0.005
+TOPS, MIN_TOP = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5), 5
 
 Numbers = tuple[float, ...]
 
@@ -31,11 +32,27 @@ class Operating:
 
 
 @dataclass(frozen=True)
+class Top:
+    """The ``count`` examples of highest probability, which are the ``share`` of all.
+
+    ``lift`` is their precision over that of a random choice.
+    """
+
+    share: float
+    count: int
+    threshold: float
+    precision: float
+    recall: float
+    lift: float
+
+
+@dataclass(frozen=True)
 class Tradeoff:
     """The ROC and precision-recall curves of one class against the rest.
 
     ROC is ``recall`` over ``fpr``, and PR is ``precision`` over ``recall``, where chance is
-    ``prevalence``.
+    ``prevalence``. Of two classes, the gain curve is ``recall`` over the share ``flagged``, and any
+    ``costs`` are those of an example at the ``thresholds``.
     """
 
     target: str
@@ -47,6 +64,10 @@ class Tradeoff:
     average_precision: float
     prevalence: float
     operating: Operating
+    flagged: Numbers = ()
+    tops: tuple[Top, ...] = ()
+    thresholds: Numbers = ()
+    costs: Numbers = ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,7 @@ class Views:
     residuals: tuple[Residuals, ...]
 
 
-def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ()) -> Views:
+def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[Cutoff] = ()) -> Views:
     """Compute the ROC and precision-recall curves, or the residuals, of each head.
 
     It takes the first heads and, where a head has many classes, those with the lowest AUC.
@@ -95,7 +116,7 @@ def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ())
 
 
 def _tradeoffs(
-    head: Head, truth: np.ndarray, chances: np.ndarray, weights: np.ndarray, threshold: float
+    head: Head, truth: np.ndarray, chances: np.ndarray, weights: np.ndarray, threshold: Cutoff
 ) -> list[Tradeoff]:
     binary = head.kind == "binary"
     areas = {
@@ -111,7 +132,7 @@ def _tradeoffs(
             choices == label,
         )
         operating = Operating(
-            threshold if binary else None,
+            threshold if binary and not isinstance(threshold, tuple) else None,
             float(alarms @ called / alarms.sum()),
             float(hits @ called / hits.sum()),
             float(hits @ called / (weights @ called)) if called.any() else None,
@@ -119,10 +140,35 @@ def _tradeoffs(
         fpr, recall, precision = _curve_points(chances[:, label], hits, alarms)
         auc, mean = areas[label].tolist()
         name, share = str(head.classes[label]), float(hits.sum() / weights.sum())
-        tradeoffs.append(
-            Tradeoff(head.name, name, fpr, recall, precision, auc, mean, share, operating)
-        )
+        curve = Tradeoff(head.name, name, fpr, recall, precision, auc, mean, share, operating)
+        tradeoffs.append(_for_action(curve, head, chances[:, 1], hits, alarms) if binary else curve)
     return tradeoffs
+
+
+def _for_action(
+    curve: Tradeoff, head: Head, scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray
+) -> Tradeoff:
+    """``curve`` with what acting on the likeliest examples gains, and what each threshold costs."""
+    share, total = curve.prevalence, hits.sum() + alarms.sum()
+    flagged = share * np.array(curve.recall) + (1 - share) * np.array(curve.fpr)
+    descending, tops = np.sort(scores)[::-1], {}
+    for top in TOPS:
+        if (count := round(top * len(scores))) >= MIN_TOP:
+            inside = scores >= (cut := float(descending[count - 1]))  # Ties come in together.
+            count, found = int(inside.sum()), hits @ inside
+            precision = float(found / (found + alarms @ inside))
+            recall = float(found / hits.sum())
+            tops[count] = Top(count / len(scores), count, cut, precision, recall, precision / share)
+    curve = replace(curve, flagged=tuple(flagged.round(5).tolist()), tops=tuple(tops.values()))
+    if not head.costs:
+        return curve
+    cuts = np.union1d(np.linspace(0, 1, CURVE_POINTS), [curve.operating.threshold or EVEN])
+    missed, spared = (
+        np.bincount(np.searchsorted(cuts, scores), side, len(cuts)).cumsum()[: len(cuts)]
+        for side in (hits, alarms)
+    )
+    costs = (head.costs[1][0] * missed + head.costs[0][1] * (alarms.sum() - spared)) / total
+    return replace(curve, thresholds=tuple(cuts.tolist()), costs=tuple(costs.tolist()))
 
 
 def _curve_points(scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> list[Numbers]:

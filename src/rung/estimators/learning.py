@@ -12,6 +12,7 @@ from rung.data.reading import level_key, read_table
 from rung.data.reading.sheet import name_columns
 from rung.data.schema import fit_field
 from rung.data.table import Table, find_column
+from rung.diagnosis.importance import Importance
 from rung.estimators.rows import canonical_rows
 from rung.inputs.table import table_columns
 from rung.metrics import head_columns
@@ -22,7 +23,10 @@ from rung.task import Ensemble, FittedTask, Sources, predict_ensemble
 from rung.tasks.table import TASK
 from rung.training.devices import resolve_device
 from rung.training.jobs import TrainContext
+from rung.workflows.diagnose.column_importance import ColumnEffects
 from rung.workflows.train.preparation import prepare
+
+_IMPORTANCE_EFFORT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,7 @@ class FittedState:
     places: tuple[int, ...] = ()
     task: FittedTask | None = None
     model: Ensemble = ()
+    importance: tuple[Importance, ...] = ()
 
     def predict(self, frame: pd.DataFrame) -> tuple[list[np.ndarray], tuple[Finding, ...]]:
         """Predict ``[rows, classes]`` or ``[rows, 1]`` for each output, with reading's notes."""
@@ -146,7 +151,9 @@ def _free_names(wanted: list[str], taken: Sequence[str]) -> list[str]:
     return wanted
 
 
-def _search(frame: pd.DataFrame, settings: Settings) -> tuple[FittedTask, Ensemble]:
+def _search(
+    frame: pd.DataFrame, settings: Settings
+) -> tuple[FittedTask, Ensemble, tuple[Importance, ...]]:
     """Folds use every row. A search with one dev set does so by refitting, unless told not to."""
     prepared = prepare(Sources(frame), settings, tested=False)
     examples, split = prepared.examples, prepared.split
@@ -157,4 +164,9 @@ def _search(frame: pd.DataFrame, settings: Settings) -> tuple[FittedTask, Ensemb
     plan = task.model.plan(examples, split, settings.budget, train_context)
     trainer = prepared.trainer(train_context)
     outcome = Search(task, examples, split, plan, trainer, train_context, settings.seed).run()
-    return task, (settings.refit and refit(outcome, trainer)) or outcome.model
+    effects = ColumnEffects(task, outcome.model, task.target, examples, split, train_context.device)
+    metric = task.target.metric(
+        "log_loss" if task.target.heads[0].classes else "rmse", prepared.truth
+    )
+    importance = effects.importance(metric, settings.seed, _IMPORTANCE_EFFORT)
+    return task, (settings.refit and refit(outcome, trainer)) or outcome.model, importance

@@ -84,6 +84,9 @@ class _Estimator(BaseEstimator):
         self.n_outputs_ = len(learned.priors)
         self.columns_ = learned.task.input.roles() if learned.task else ()
         self.members_ = learned.model
+        increases = {item.column: max(item.increase.value, 0.0) for item in learned.importance}
+        shares = np.array([increases.get(name, 0.0) for name in learned.names])
+        self.feature_importances_ = shares / (shares.sum() or 1.0)
         _warn(learned.notes)
         return self
 

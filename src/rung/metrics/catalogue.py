@@ -2,7 +2,7 @@
 
 ``truth`` is float[examples, heads]: a class index or a number, and NaN where it is missing.
 ``predictions`` is float[examples, columns]: head by head, a probability for each class or a value.
-``thresholds`` has an entry for each head, or none. It moves only a binary head's choice of class.
+``thresholds`` has an entry for each head, or none. It is the ``Cutoff`` that chooses a class.
 """
 
 import re
@@ -16,6 +16,7 @@ import numpy as np
 from rung.core.errors import RungError, listing, unknown
 from rung.core.records import Head
 from rung.metrics import classes, numbers, ranking
+from rung.metrics.classes import Cutoff
 from rung.metrics.metric import Formula, Metric, defined_mean
 from rung.metrics.sample import Sample, Statistics
 
@@ -43,6 +44,8 @@ class Definition:
         return self.gather is classes.collect_counts
 
     def fits(self, head: Head) -> bool:
+        if self.gather is classes.collect_costs:
+            return bool(head.costs)
         return (head.kind == "regression") == (self.gather is numbers.collect_errors)
 
 
@@ -57,7 +60,10 @@ DEFINITIONS = {
     "auc": Definition(ranking.collect_rankings, ranking.auc),
     "average_precision": Definition(ranking.collect_rankings, ranking.average_precision),
     "log_loss": Definition(
-        classes.collect_log_losses, classes.log_loss, higher_is_better=False, share=False
+        classes.collect_log_losses, classes.mean_loss, higher_is_better=False, share=False
+    ),
+    "cost": Definition(
+        classes.collect_costs, classes.mean_loss, higher_is_better=False, share=False
     ),
     "rmse": Definition(numbers.collect_errors, numbers.rmse, higher_is_better=False, share=False),
     "mae": Definition(numbers.collect_errors, numbers.mae, higher_is_better=False, share=False),
@@ -77,13 +83,17 @@ class Evidence:
     """Each head's truth and predictions. Statistics are gathered when first needed, and shared."""
 
     pairs: tuple[tuple[np.ndarray, np.ndarray], ...]
-    thresholds: tuple[float, ...]
+    thresholds: tuple[Cutoff, ...]
+    heads: tuple[Head, ...]
     gathered: dict[tuple[Gather, int], Statistics] = field(default_factory=dict, repr=False)
 
     def statistics(self, gather: Gather, head: int) -> Statistics:
         if (gather, head) not in self.gathered:
-            choice = (self.thresholds[head],) if gather is classes.collect_counts else ()
-            self.gathered[gather, head] = gather(*self.pairs[head], *choice)
+            more: dict[Gather, tuple[Any, ...]] = {
+                classes.collect_counts: (self.thresholds[head],),
+                classes.collect_costs: (self.thresholds[head], self.heads[head].costs),
+            }
+            self.gathered[gather, head] = gather(*self.pairs[head], *more.get(gather, ()))
         return self.gathered[gather, head]
 
 
@@ -92,7 +102,11 @@ class Collector:
     """The ``collect`` of all the metrics of these heads. Equal collectors share their evidence."""
 
     heads: tuple[Head, ...]
-    thresholds: tuple[float, ...] = ()
+    thresholds: tuple[Cutoff, ...] = ()
+
+    @property
+    def cutoffs(self) -> tuple[Cutoff, ...]:
+        return self.thresholds or tuple(map(classes.default_cutoff, self.heads))
 
     def __call__(self, truth: np.ndarray, predictions: np.ndarray) -> Evidence:
         columns = head_columns(self.heads)
@@ -108,10 +122,10 @@ class Collector:
                     labels = np.full(len(labels), np.nan)
                 answers = np.where(finite, answers, 0.0)
             pairs.append((labels.astype(np.float64), answers))
-        return Evidence(tuple(pairs), self.thresholds or (classes.EVEN,) * len(pairs))
+        return Evidence(tuple(pairs), self.cutoffs, self.heads)
 
 
-def metrics_for(heads: Sequence[Head], thresholds: Sequence[float] = ()) -> dict[str, Metric]:
+def metrics_for(heads: Sequence[Head], thresholds: Sequence[Cutoff] = ()) -> dict[str, Metric]:
     """Every metric that applies, by name. Each of several heads has its own too, unless many."""
     names = [name for name, kind in DEFINITIONS.items() if any(map(kind.fits, heads))]
     if 1 < len(heads) <= MAX_LISTED_HEADS:
@@ -124,7 +138,7 @@ def metrics_for(heads: Sequence[Head], thresholds: Sequence[float] = ()) -> dict
     return {name: find_metric(name, heads, thresholds) for name in names}
 
 
-def find_metric(name: str, heads: Sequence[Head], thresholds: Sequence[float] = ()) -> Metric:
+def find_metric(name: str, heads: Sequence[Head], thresholds: Sequence[Cutoff] = ()) -> Metric:
     """The metric ``name``, such as ``auc``, ``f0.5`` or, for one of the heads, ``price.mae``."""
     collector = Collector(tuple(heads), tuple(thresholds))
     return _mean_over_heads(name, *resolve(name, heads), collector)
@@ -140,6 +154,8 @@ def resolve(name: str, heads: Sequence[Head]) -> tuple[str, Definition, list[int
         raise unknown("metric", name, metrics_for(heads))
     if not (fitting := [index for index in chosen if definition.fits(heads[index])]):
         targets = [heads[index] for index in chosen]
+        if plain == "cost" and targets[0].classes:
+            raise RungError("The metric cost needs what mistakes cost, as in --cost fn=5.")
         holds = "numbers" if targets[0].kind == "regression" else "classes"
         raise RungError(
             f"The metric {name!r} cannot score the {holds} in "
@@ -150,10 +166,12 @@ def resolve(name: str, heads: Sequence[Head]) -> tuple[str, Definition, list[int
 
 
 def default_metric(heads: Sequence[Head], truth: np.ndarray) -> str:
-    """RMSE for numbers, AUC where one of two classes is rare, and otherwise accuracy.
+    """The cost if there are costs, RMSE for numbers, AUC for a rare class of two, or accuracy.
 
     The first head decides the kind. Several binary heads go by their rarer classes' mean share.
     """
+    if any(head.costs for head in heads):
+        return "cost"
     if heads[0].kind != "binary":
         return "rmse" if heads[0].kind == "regression" else "accuracy"
     columns = truth if all(head.kind == "binary" for head in heads) else truth[:, :1]
@@ -217,7 +235,7 @@ def _mean_over_heads(
         redraw=redraw,
         proportion=proportion if is_proportion else None,
         support=support if definition.share and first.kind != "regression" else None,
-        failure=_FAILURES.get(plain),
+        failure=float(np.max(first.costs)) if plain == "cost" else _FAILURES.get(plain),
         unit=unit if plain in ("rmse", "mae") else None,
         optimism=optimism if plain in ("rmse", "average_precision") else None,
     )

@@ -2,7 +2,8 @@
 
 ``truth`` holds class indices, NaN where the label is missing, and the number of classes where the
 label is one that the model does not know. The prediction is the most probable class or, of two
-classes, the positive one where its probability exceeds a threshold.
+classes, the positive one where its probability exceeds a threshold. With the costs of mistakes, it
+is the class of least expected cost (Elkan, 2001, "The Foundations of Cost-Sensitive Learning").
 """
 
 from collections.abc import Callable
@@ -11,10 +12,14 @@ from typing import Self
 
 import numpy as np
 
+from rung.core.records import Costs, Head
 from rung.metrics.metric import Sums, defined_mean, ratio
 
 MIN_PROBABILITY = np.finfo(np.float64).eps
 EVEN = 0.5
+
+Cutoff = float | Costs
+"""What chooses a class: a threshold for two classes, or the costs of mistakes among more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +53,25 @@ def labels_of(truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(labelled, truth, 0).astype(np.intp), labelled
 
 
-def choose(probabilities: np.ndarray, threshold: float = EVEN) -> np.ndarray:
+def default_cutoff(head: Head) -> Cutoff:
+    """The cutoff that is best for calibrated probabilities."""
+    if head.kind != "binary" or not head.costs:
+        return head.costs or EVEN
+    false_positive, false_negative = head.costs[0][1], head.costs[1][0]
+    return false_positive / (false_positive + false_negative)
+
+
+def choose(probabilities: np.ndarray, threshold: Cutoff = EVEN) -> np.ndarray:
     """The index of each example's predicted class."""
+    if isinstance(threshold, tuple):
+        # A matrix product would round equal rows differently, by their places in the batch.
+        return np.einsum("nt,tp->np", probabilities, np.array(threshold)).argmin(axis=1)
     if threshold == EVEN or probabilities.shape[1] != 2:
         return probabilities.argmax(axis=1)
     return (probabilities[:, 1] > np.float64(threshold)).astype(np.intp)
 
 
-def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: float = EVEN) -> Sums:
+def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff = EVEN) -> Sums:
     """Each example's part in the actual, predicted and correct counts of the classes."""
     actual, labelled = labels_of(truth)
     predicted = choose(probabilities, threshold)
@@ -63,6 +79,16 @@ def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: floa
     slots = np.column_stack([actual, size + predicted, 2 * size + actual])
     amounts = np.column_stack([labelled, labelled, labelled & (actual == predicted)])
     return Sums(slots, amounts, 3 * size)
+
+
+def collect_costs(
+    truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff, costs: Costs
+) -> Sums:
+    """Each labelled example's cost. A class that the model lacks costs as the worst mistake."""
+    actual, labelled = labels_of(truth)
+    matrix = np.vstack([costs, np.full(len(costs), np.max(costs))])
+    spent = matrix[actual, choose(probabilities, threshold)]
+    return Sums.of(np.column_stack([labelled, labelled * spent]))
 
 
 def collect_log_losses(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
@@ -76,8 +102,8 @@ def collect_log_losses(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
     return Sums.of(np.column_stack([labelled, labelled * losses]))
 
 
-def log_loss(totals: np.ndarray) -> np.ndarray:
-    """Cross-entropy: the mean negative log-likelihood."""
+def mean_loss(totals: np.ndarray) -> np.ndarray:
+    """The mean of the examples' negative log-likelihoods, or of their costs."""
     return ratio(totals[..., 1], totals[..., 0])
 
 
@@ -134,7 +160,7 @@ def specificity(totals: np.ndarray) -> np.ndarray:
 
 
 def hits_and_trials(
-    name: str, truth: np.ndarray, probabilities: np.ndarray, threshold: float = EVEN
+    name: str, truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff = EVEN
 ) -> tuple[np.ndarray, np.ndarray]:
     """The masks whose sums make the proportion ``name``. Only accuracy suits many classes."""
     actual, labelled = labels_of(truth)
@@ -163,7 +189,7 @@ def confusion_matrix(
     truth: np.ndarray,
     probabilities: np.ndarray,
     weights: np.ndarray | None = None,
-    threshold: float = EVEN,
+    threshold: Cutoff = EVEN,
 ) -> np.ndarray:
     """The weight of each true class (row) and predicted class (column).
 

@@ -4,17 +4,18 @@
 and intervals are split conformal prediction (Vovk, Gammerman and Shafer, 2005).
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import floor
+from typing import Self, cast
 
 import numpy as np
 
 from rung.core.errors import RungError
-from rung.core.records import Head
+from rung.core.records import Costs, Head
 from rung.metrics.catalogue import head_columns
-from rung.metrics.classes import EVEN, choose
+from rung.metrics.classes import EVEN, Cutoff, choose
 
 MIN_PROBABILITY = 1e-300
 
@@ -26,16 +27,47 @@ class Conformal:
     A new example's score is at most ``scores[i]`` with a chance of ``levels[i]`` or more.
 
     For numbers, a miss is scored in units of the typical miss, which is ``spreads[i]`` at the
-    prediction ``knots[i]`` and linear between them.
+    prediction ``knots[i]`` and linear between them. A ``signed`` score is the truth less the
+    prediction, so that intervals follow the skew, and any other is its size. For classes,
+    ``threshold`` is the one that the scores were fitted at, if the rule now has another.
     """
 
     levels: tuple[float, ...] = ()
     scores: tuple[float, ...] = ()
     knots: tuple[float, ...] = (0.0,)
     spreads: tuple[float, ...] = (1.0,)
+    signed: bool = field(default=False, kw_only=True)
+    threshold: float | None = field(default=None, kw_only=True)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         return np.interp(values, self.knots, self.spreads)
+
+    def limit(self, coverage: float, name: str) -> float:
+        """The score that a new example's stays within, with a chance of ``coverage`` or more."""
+        if not self.levels:
+            raise RungError(
+                f"Sets, intervals and quantiles need dev examples of {name!r} that the model "
+                "never trained on, and this run has none. Train again with a dev set."
+            )
+        if (place := bisect_left(self.levels, coverage - 1e-12)) == len(self.levels):
+            most, asked = (2 * x - 1 if self.signed else x for x in (self.levels[-1], coverage))
+            raise RungError(
+                f"The dev examples of {name!r} vouch for a --coverage of "
+                f"{floor(most * 1e5) / 1e5:g} at most, not {asked:g}, and for the quantiles "
+                "within it. Ask for less, or train with a larger --dev."
+            )
+        return self.scores[place]
+
+    def quantile(self, level: float, values: np.ndarray, name: str) -> np.ndarray:
+        """The truth's quantile for each predicted number. It errs away from the median."""
+        if not self.signed:
+            score = np.sign(level - 0.5) * self.limit(abs(2 * level - 1), name)
+        elif level >= 0.5:
+            score = self.limit(level, name)
+        else:
+            self.limit(1 - level, name)  # Both tails have as many examples.
+            score = self.scores[max(bisect_right(self.levels, level + 1e-12) - 1, 0)]
+        return values + score * self.spread(values)
 
 
 @dataclass(frozen=True)
@@ -43,7 +75,8 @@ class Rule:
     """One head's calibration (temperature scaling), decision threshold and conformal quantiles.
 
     Logits are divided by ``temperature``, and a binary head's is then moved by ``shift``. Its
-    positive class is chosen where the calibrated probability exceeds ``threshold``. Where a
+    positive class is chosen where the calibrated probability exceeds ``threshold``. Of more
+    classes, any ``costs`` choose. Where a
     prediction holds the answers of several methods, ``blend`` has their shares.
     """
 
@@ -52,6 +85,20 @@ class Rule:
     threshold: float = EVEN
     conformal: Conformal = Conformal()
     blend: tuple[float, ...] = ()
+    costs: Costs = ()
+
+    @property
+    def cutoff(self) -> Cutoff:
+        return self.costs or self.threshold
+
+    def at(self, threshold: float | None) -> Self:
+        """The rule at any other threshold. Its sets keep what they held, and so their coverage."""
+        if threshold is None or threshold == self.threshold:
+            return self
+        fitted = self.threshold if self.conformal.threshold is None else self.conformal.threshold
+        return replace(
+            self, threshold=threshold, conformal=replace(self.conformal, threshold=fitted)
+        )
 
     def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
         if self.temperature == 1 and self.shift == 0:
@@ -64,23 +111,28 @@ class Rule:
     def strangeness(self, probabilities: np.ndarray) -> np.ndarray:
         """Each class's nonconformity score. The chosen class has none, so no set is empty."""
         scores = 1 - probabilities.astype(np.float64)
-        scores[np.arange(len(scores)), choose(probabilities, self.threshold)] = -1
+        for cutoff in {self.cutoff, self.conformal.threshold} - {None}:
+            scores[np.arange(len(scores)), choose(probabilities, cast(Cutoff, cutoff))] = -1
         return scores
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A rule for each head. With no rules, predictions pass unchanged."""
+    """A rule for each head. With no rules, predictions pass unchanged.
+
+    A predicted number comes with its ``quantiles`` at these levels.
+    """
 
     rules: tuple[Rule, ...] = ()
+    quantiles: tuple[float, ...] = ()
 
     def rule(self, head: int) -> Rule:
         return self.rules[head] if self.rules else Rule()
 
     @property
-    def thresholds(self) -> tuple[float, ...]:
+    def thresholds(self) -> tuple[Cutoff, ...]:
         """As ``metrics_for`` and ``find_metric`` take them."""
-        return tuple(rule.threshold for rule in self.rules)
+        return tuple(rule.cutoff for rule in self.rules)
 
 
 def logits_of(probabilities: np.ndarray) -> np.ndarray:
@@ -100,7 +152,7 @@ def chosen(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -
     """From calibrated predictions to answers in the form of the truth: float[examples, heads]."""
     answers = np.empty((len(predictions), len(heads)))
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        values, threshold = predictions[:, columns], decision.rule(index).threshold
+        values, threshold = predictions[:, columns], decision.rule(index).cutoff
         answers[:, index] = choose(values, threshold) if head.classes else values[:, 0]
     return answers
 
@@ -128,24 +180,9 @@ def covering(
     regions = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         rule, values = decision.rule(index), predictions[:, columns]
-        limit = _limit(rule.conformal, head, coverage)
         if head.classes:
-            regions.append(rule.strangeness(values) <= limit)
+            regions.append(rule.strangeness(values) <= rule.conformal.limit(coverage, head.name))
         else:
-            regions.append(values + limit * rule.conformal.spread(values) * np.array([-1, 1]))
+            ends = (1 - coverage) / 2, (1 + coverage) / 2
+            regions.append(np.hstack([rule.conformal.quantile(q, values, head.name) for q in ends]))
     return regions
-
-
-def _limit(conformal: Conformal, head: Head, coverage: float) -> float:
-    if not conformal.levels:
-        raise RungError(
-            f"--coverage needs dev examples of {head.name!r} that the model never trained on, "
-            "and this run has none. Train again with a dev set."
-        )
-    if (place := bisect_left(conformal.levels, coverage - 1e-12)) == len(conformal.levels):
-        most = floor(conformal.levels[-1] * 1e5) / 1e5
-        raise RungError(
-            f"The dev examples of {head.name!r} vouch for a --coverage of {most:g} at most, not "
-            f"{coverage:g}. Ask for less, or train with a larger --dev."
-        )
-    return conformal.scores[place]

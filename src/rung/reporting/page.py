@@ -18,6 +18,7 @@ from rung.reporting.document import Document
 from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections import (
     data,
+    decisions,
     errors,
     exhibits,
     learning,
@@ -41,6 +42,7 @@ SECTIONS: dict[str, Callable[[Document], list[Block]]] = {
     "Requirements": scores.requirements,
     "Scores": scores.scores,
     "Predictions": predictions.predictions,
+    "Decisions": decisions.decisions,
     "A closer look": exhibits.exhibits,
     "Error table": errors.slices,
     "Importance": errors.importance,

@@ -69,7 +69,7 @@ def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
 
     A column's name may hold ``=``; a setting's value may. So the flag says where to cut.
     """
-    cut = str.rpartition if flag == "--type" else str.partition
+    cut = str.rpartition if flag != "--set" else str.partition
     parts = {pair: cut(pair, "=") for pair in pairs}
     for pair, (key, sign, _) in parts.items():
         if not (key and sign):

@@ -9,7 +9,17 @@ from rung.settings.forecast import ForecastSettings
 from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
 from rung.settings.reading import Reading
-from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
+from rung.settings.recipe import (
+    Amount,
+    Count,
+    Frozen,
+    Name,
+    Names,
+    Positive,
+    Recipe,
+    about,
+    as_tuple,
+)
 from rung.settings.sound import SoundSettings
 from rung.settings.text import Counting, Decoding, Tokens
 from rung.settings.vision import (
@@ -39,6 +49,21 @@ def _no_percent(value: Any) -> Any:
     return value
 
 
+def _flat_costs(value: Any) -> Any:
+    """A matrix, as nested dicts or a DataFrame with the true classes as rows, gives its cells."""
+    rows = value.to_dict("index") if hasattr(value, "columns") else value
+    if not isinstance(rows, dict):
+        return value
+    flat: dict[str, Any] = {}
+    for true, row in rows.items():
+        cells = row.items() if isinstance(row, dict) else ()
+        flat |= {f"{true}:{other}": cost for other, cost in cells} if cells else {true: row}
+    return flat
+
+
+Level = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_no_percent)]
+
+
 class JobSettings(Frozen):
     """The job"""
 
@@ -58,6 +83,17 @@ class JobSettings(Frozen):
         None, "`balanced`, or a weight for each class, as `{yes=5}`. For training only."
     )
     positive: Name | None = about(None, "The positive one of two classes; the rarer by default.")
+    cost: Annotated[dict[Name, Amount], BeforeValidator(_flat_costs)] = about(
+        {},
+        "What a mistake costs, as `fn=5`, `fp=1` or `TRUE:PREDICTED=3`. Any other costs 1. The "
+        "metric is then the mean cost, and the answers minimise it. Repeatable.",
+    )
+    threshold: Level | None = about(
+        None, "The probability or score above which the answer is positive; chosen on dev if unset."
+    )
+    quantile: Annotated[tuple[Level, ...], BeforeValidator(as_tuple)] = about(
+        (), "Also predict this quantile of a number, as 0.9. Repeatable."
+    )
     metric: str | None = about(None, "The metric of the ladder, such as accuracy, auc or mae.")
     require: Names = about(
         (), "A constraint, such as 'recall>=0.9', 'latency_ms<5' or 'size_mb<10'. Repeatable."

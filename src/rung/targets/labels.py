@@ -11,12 +11,13 @@ import torch
 
 from rung import metrics as scoring
 from rung.core.errors import RungError, listing, shell_quote, unknown
-from rung.core.records import Confusion, Finding, Head, Role
+from rung.core.records import Confusion, Costs, Finding, Head, Role
 from rung.data.reading import level_key
 from rung.data.splits import strata_of
 from rung.data.table import Table
 from rung.data.targets import TargetColumn, fit_target
 from rung.settings import Settings
+from rung.targets.costs import cost_matrices
 from rung.targets.labelled import Supervision, groups, missing_label_notes, row_weights, times_of
 from rung.task import Examples, Raw, Target
 
@@ -31,10 +32,12 @@ class Targets(Target):
     """One or several targets that are classes, lists of labels or numbers.
 
     Truth has a column for each head. Predictions have the heads' probabilities or numbers.
+    ``costs`` has those of each head's mistakes, if the user gave any.
     """
 
     targets: tuple[TargetColumn, ...]
     decision: scoring.Decision = field(default_factory=scoring.Decision)
+    costs: tuple[Costs, ...] = ()
 
     @classmethod
     def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -43,7 +46,7 @@ class Targets(Target):
         truth, matching = fitted.truth(raw.tables)
         weights = row_weights(raw.tables, settings, fitted.labelled(truth))
         labels = Supervision(*fitted.for_training(truth, weights, train, settings))
-        return cls(fitted.targets), replace(
+        return cls(fitted.targets, costs=fitted.costs), replace(
             raw.examples(), truth=truth, weights=weights, labels=labels, notes=(*notes, *matching)
         )
 
@@ -64,7 +67,9 @@ class Targets(Target):
 
     @cached_property
     def heads(self) -> tuple[Head, ...]:
-        return tuple(head for target in self.targets for head in target.heads)
+        heads = [head for target in self.targets for head in target.heads]
+        costs = self.costs or [()] * len(heads)
+        return tuple(replace(head, costs=own) for head, own in zip(heads, costs, strict=True))
 
     @property
     def outputs(self) -> int:
@@ -155,8 +160,8 @@ class Targets(Target):
         matrices = []
         for index, _, head, columns in self._each_head():
             if size := len(head.classes) * (len(head.classes) <= _MAX_CLASSES_IN_A_MATRIX):
-                scores, threshold = predictions[:, columns], self.decision.rule(index).threshold
-                counts = scoring.confusion_matrix(truth[:, index], scores, weights, threshold)
+                scores, cutoff = predictions[:, columns], self.decision.rule(index).cutoff
+                counts = scoring.confusion_matrix(truth[:, index], scores, weights, cutoff)
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))
                 matrices.append(Confusion(head.name, head.classes, rows))
         return tuple(matrices)
@@ -186,7 +191,34 @@ class Targets(Target):
                 table |= {
                     prefix + name: values for name, values in _coverage(target, covered[heads])
                 }
+            if target.kind == "number":
+                levels = self.quantiles(predictions, heads.start).items()
+                table |= {f"{prefix}quantile_{level}": values for level, values in levels}
         return pd.DataFrame(table)
+
+    def quantiles(self, predictions: np.ndarray, index: int) -> dict[str, np.ndarray]:
+        """The predicted quantiles of the numeric head ``index``, at the decision's levels."""
+        _, target, head, columns = [*self._each_head()][index]
+        conformal, values = self.decision.rule(index).conformal, predictions[:, columns.start]
+        return {
+            f"{level:g}": np.clip(
+                conformal.quantile(level, values, head.name), target.low, target.high
+            )
+            for level in self.decision.quantiles
+        }
+
+    def overridden(self, decision: scoring.Decision, settings: Settings) -> scoring.Decision:
+        kinds = {head.kind for head in self.heads}
+        if settings.threshold is not None and "binary" not in kinds:
+            raise RungError("--threshold is for two classes. For more, give --cost in training.")
+        if settings.quantile and "regression" not in kinds:
+            raise RungError("--quantile is for numbers. For classes, --coverage gives sets.")
+        rules = (decision.rule(index) for index in range(len(self.heads)))
+        moved = (
+            rule.at(settings.threshold) if head.kind == "binary" else rule
+            for head, rule in zip(self.heads, rules, strict=True)
+        )
+        return scoring.Decision(tuple(moved), settings.quantile)
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         owners = self._owners()
@@ -245,6 +277,7 @@ def fit_targets(
     """Learn each target's classes or scale from the training ``rows``."""
     fitted = [fit_target(table, name, rows, settings) for name in names]
     targets = Targets(tuple(target for target, _ in fitted))
+    targets = replace(targets, costs=cost_matrices(settings.cost, targets.heads))
     _check_settings(targets, settings)
     return targets, [note for _, notes in fitted for note in notes]
 
@@ -271,6 +304,7 @@ def _check_settings(targets: Targets, settings: Settings) -> None:
     }
     if not kinds & fitting.get(settings.loss, {"regression"}):
         raise RungError(f"The loss {settings.loss} does not fit a {' or '.join(kinds)} target.")
+    targets.overridden(targets.decision, settings)
     if settings.metric:
         scoring.find_metric(settings.metric, heads)
 

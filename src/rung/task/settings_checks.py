@@ -39,7 +39,17 @@ COMMON = {
     *Optimisation.model_fields,
 }
 COLUMN_ROLES = ("target", "drop", "group", "time", "weight")
-CLASSES = ("class_weight", "positive", "label_smoothing", "weight_noise", "folds")
+DECISIONS = ("threshold", "quantile")
+"""A trained run may be given these too, if its task takes them."""
+CLASSES = (
+    "class_weight",
+    "positive",
+    "cost",
+    "label_smoothing",
+    "weight_noise",
+    "folds",
+    *DECISIONS,
+)
 SUPERVISED = (*COLUMN_ROLES, *CLASSES)
 PERTURBATIONS = ("mixup", "input_noise", "adversarial")
 COLUMNS = (*Columns.model_fields,)

@@ -54,6 +54,13 @@ class Target(ABC):
         """A calibration of its own, fitted on these dev examples, in place of that of its heads."""
         return None
 
+    def overridden(self, decision: Decision, settings: Settings) -> Decision:
+        """``decision`` with the settings ``threshold`` and ``quantile``."""
+        rules = decision.rules
+        if self.has_threshold:
+            rules = (decision.rule(0).at(settings.threshold), *rules[1:])
+        return Decision(rules, settings.quantile)
+
     def decided(self, decision: Decision) -> Self:
         """This target with the calibration and thresholds that were fitted on dev."""
         return self

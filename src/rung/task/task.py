@@ -21,6 +21,10 @@ from rung.task.state import State
 from rung.task.target import Target
 
 
+def _no_extras(model: Model) -> Extras:
+    return Extras()
+
+
 @dataclass(frozen=True)
 class Task:
     """One kind of learning problem: a row of the table of tasks.
@@ -39,7 +43,7 @@ class Task:
     models: tuple[type[Model], ...]
     settings: Set[str]
     at_prediction: Set[str] = frozenset()
-    extras: Callable[[Any], Extras] = lambda model: Extras()
+    extras: Callable[[Any], Extras] = _no_extras
 
     def check_settings(self, settings: Settings) -> None:
         settings_checks.allow_only(settings, self.settings, self.noun)

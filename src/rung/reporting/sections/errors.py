@@ -23,6 +23,7 @@ from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import meter
 from rung.reporting.figures import PERCENT, Unit, format_count
+from rung.reporting.sections.exhibits import chart
 from rung.reporting.sections.opening import error_unit
 from rung.reporting.sections.scores import estimate_cell
 
@@ -67,7 +68,7 @@ def slices(document: Document) -> list[Block]:
 
 
 def importance(document: Document) -> list[Block]:
-    """The section on permutation importance."""
+    """The section on permutation importance and partial dependence."""
     ranked = sorted(document.analysis.importance, key=lambda item: -item.increase.value)
     if not (shown := ranked[:_COLUMNS_SHOWN]):
         return []
@@ -83,7 +84,14 @@ def importance(document: Document) -> list[Block]:
     if len(ranked) > len(shown):
         words = f"The first {len(shown)} of {len(ranked):,} columns. {words}"
     title = "The rise in error when a column is shuffled" + (", in points" if unit.share else "")
-    return figures([Tracks(title, tracks, strip.axis(), words)])
+    blocks = figures([Tracks(title, tracks, strip.axis(), words)])
+    if charts := [*map(chart, document.analysis.dependence)]:
+        words = (
+            "The mean prediction when one column is set to each value, and the others stay as they "
+            "are. That is what the model has learned, and need not be a cause."
+        )
+        blocks += [heading("Partial dependence"), *figures(charts, shown=6), hint(words)]
+    return blocks
 
 
 def examples(document: Document) -> list[Block]:

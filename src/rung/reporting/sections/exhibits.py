@@ -40,7 +40,7 @@ def exhibits(document: Document) -> list[Block]:
                 blocks += [heading(exhibit.title), *_text_blocks(exhibit)]
                 blocks += [hint(exhibit.hint)] if exhibit.hint else []
             else:
-                drawn.append(_chart(exhibit))
+                drawn.append(chart(exhibit))
         blocks += figures(drawn)
     return blocks
 
@@ -55,7 +55,8 @@ def _text_blocks(exhibit: Listing | Passages | Album) -> list[Block]:
     return table(exhibit.head, rows, exhibit.words)
 
 
-def _chart(exhibit: Scores | Heatmap | Map | Scatter | Lines) -> Plot | Tracks | Matrix:
+def chart(exhibit: Scores | Heatmap | Map | Scatter | Lines) -> Plot | Tracks | Matrix:
+    """Draw an exhibit that is a chart."""
     if isinstance(exhibit, Lines):
         return _lines(exhibit)
     if isinstance(exhibit, Scatter):

@@ -11,6 +11,7 @@ from rung.core.errors import RungError, listing
 from rung.core.records import Finding, Head
 from rung.data.reading import level_key
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
+from rung.metrics.classes import Cutoff
 from rung.workflows.compare.compared_runs import ComparedRun
 from rung.workflows.diagnose.error_analysis import structured_errors
 
@@ -38,14 +39,16 @@ class AlignedLabels:
         return cls(run, heads, sources, tuple(orders))
 
     @property
-    def thresholds(self) -> tuple[float, ...]:
+    def thresholds(self) -> tuple[Cutoff, ...]:
         """With the other class as the positive one, the same choices lie at 1 − t."""
-        thresholds = (
-            self.run.stored.manifest.decision.rule(index).threshold for index in self.sources
-        )
-        return tuple(
-            1 - t if o == (1, 0) else t for t, o in zip(thresholds, self.orders, strict=True)
-        )
+        cutoffs: list[Cutoff] = []
+        for index, order in zip(self.sources, self.orders, strict=True):
+            rule = self.run.stored.manifest.decision.rule(index)
+            if rule.costs:
+                cutoffs.append(tuple(tuple(rule.costs[i][j] for j in order) for i in order))
+            else:
+                cutoffs.append(1 - rule.threshold if order == (1, 0) else rule.threshold)
+        return tuple(cutoffs)
 
     def truth(self, run_truth: np.ndarray) -> np.ndarray:
         if not self.heads:

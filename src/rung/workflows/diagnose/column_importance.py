@@ -1,16 +1,27 @@
-"""Permutation importance of a table's columns, found by swapping them between examples."""
+"""Which columns of a table matter, and how: found by swapping them between examples."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from rung.diagnosis.importance import MAX_ANSWERS, MIN_ROWS, Importance, permutation_importance
+from rung.core.exhibits import Lines, Scores
+from rung.data.splits import Split
+from rung.diagnosis.importance import (
+    MAX_ANSWERS,
+    MIN_ROWS,
+    Importance,
+    PredictMixed,
+    permutation_importance,
+)
 from rung.diagnosis.ladder import Measured
-from rung.task import Examples, FittedTask, Member, Target, predict_ensemble
-from rung.workflows.diagnose.probes import Prober
+from rung.diagnosis.partial_dependence import partial_dependence
+from rung.metrics import Metric
+from rung.nets.bins import evenly_spaced
+from rung.task import Ensemble, Examples, FittedTask, Member, Target, predict_ensemble
 
-_IMPORTANCE_ROWS, _MAX_COLUMNS_TO_WEIGH = 40_000, 200
+_IMPORTANCE_ROWS, _MAX_COLUMNS_TO_WEIGH, _GRID_ROWS = 40_000, 200, 5_000
 
 
 def mixed_predictions(
@@ -29,32 +40,57 @@ def mixed_predictions(
     return answers.calibrated(predict_ensemble(task, model, mixed, mixed.ids, device))
 
 
-def importance(prober: Prober) -> tuple[Importance, ...]:
-    """The permutation importance of each column of a table.
+@dataclass(frozen=True, eq=False)
+class ColumnEffects:
+    """Measures a model's columns on the examples that its heaviest member held out.
 
-    On the lead's held-out examples, by the networks that never saw them.
+    Only the members that never saw them predict.
     """
-    fitted, rows = prober.fitted, prober.context.held_out
-    task, examples = fitted.prepared.task, fitted.prepared.examples
-    if not task.extras.table or (
-        len(task.extras.table.columns) > _MAX_COLUMNS_TO_WEIGH and not prober.thorough
-    ):
-        return ()
-    unseen = [member for member in fitted.model if member.fold == fitted.lead.fold]
-    total = sum(member.weight for member in unseen)
-    model = tuple(replace(member, weight=member.weight / total) for member in unseen)
-    predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
-    on = Measured("dev", fitted.prepared.truth[rows], None, *prober.context.sides(rows))
-    room = MAX_ANSWERS // prober.fitted.raw["dev"].shape[1]
-    if room < MIN_ROWS * (len(task.extras.table.columns) + 1):
-        return ()
-    most = min(_IMPORTANCE_ROWS * (10 if prober.thorough else 1), room)
-    return permutation_importance(
-        prober.metric,
-        on,
-        rows,
-        task.extras.table.columns,
-        predict,
-        most_rows=most,
-        seed=prober.context.seed,
-    )
+
+    task: FittedTask
+    model: Ensemble
+    target: Target
+    examples: Examples
+    split: Split
+    device: str
+
+    @cached_property
+    def _fold(self) -> int:
+        return max(self.model, key=lambda member: member.weight).fold
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        folds = self.split.folds
+        return folds[self._fold % len(folds)] if folds else self.split.dev
+
+    @cached_property
+    def _predict(self) -> PredictMixed:
+        unseen = [member for member in self.model if member.fold == self._fold]
+        total = sum(member.weight for member in unseen)
+        model = tuple(replace(member, weight=member.weight / total) for member in unseen)
+        return partial(mixed_predictions, self.task, model, self.target, self.examples, self.device)
+
+    def importance(self, metric: Metric, seed: int, effort: float = 1.0) -> tuple[Importance, ...]:
+        """The permutation importance of each column, if there are not too many for the effort."""
+        table, examples, rows = self.task.extras.table, self.examples, self._rows
+        if table is None or (len(table.columns) > _MAX_COLUMNS_TO_WEIGH and effort <= 1):
+            return ()
+        room = MAX_ANSWERS // sum(len(head.classes) or 1 for head in self.target.heads)
+        if room < MIN_ROWS * (len(table.columns) + 1):
+            return ()
+        assert examples.truth is not None
+        sides = (None if a is None else a[rows] for a in (examples.weights, examples.groups))
+        on = Measured("dev", examples.truth[rows], None, *sides)
+        most = min(round(_IMPORTANCE_ROWS * effort), room)
+        return permutation_importance(
+            metric, on, rows, table.columns, self._predict, most_rows=most, seed=seed
+        )
+
+    def dependence(self, ranked: Sequence[Importance], seed: int) -> tuple[Lines | Scores, ...]:
+        """The partial dependence on the columns that clearly matter most."""
+        table, shown = self.task.extras.table, [i.column for i in ranked if i.increase.low > 0]
+        if table is None or not shown:
+            return ()
+        rows = self._rows[evenly_spaced(len(self._rows), _GRID_ROWS)]
+        cells, head = self.task.input.metadata(self.examples, rows), self.target.heads[0]
+        return partial_dependence(head, cells, rows, table.columns, shown, self._predict, seed)

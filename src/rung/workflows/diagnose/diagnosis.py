@@ -22,7 +22,7 @@ from rung.metrics import Decision
 from rung.task import FittedTask, Plan, Target
 from rung.training.jobs import TrainContext
 from rung.workflows.diagnose.advice import advice_context_of, split_advice_context
-from rung.workflows.diagnose.column_importance import importance
+from rung.workflows.diagnose.column_importance import ColumnEffects
 from rung.workflows.diagnose.error_analysis import ErrorAnalysis, analyse_errors
 from rung.workflows.diagnose.new_entities import new_entity_findings
 from rung.workflows.diagnose.probes import Prober
@@ -183,7 +183,20 @@ def _judge_requirements(
 def _run_probes(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     """Run the probes, in the order in which they deserve what can be spent."""
     health, baselines = prober.health(), prober.baselines()
-    analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))
+    fitted, prepared = prober.fitted, prober.fitted.prepared
+    effects = ColumnEffects(
+        prepared.task,
+        fitted.model,
+        prober.answers,
+        prepared.examples,
+        prepared.split,
+        fitted.device,
+    )
+    ranked = effects.importance(prober.metric, prepared.settings.seed, 10 if prober.thorough else 1)
+    dependence = effects.dependence(ranked, prepared.settings.seed)
+    analysis = replace(
+        analysis, health=health, baselines=baselines, importance=ranked, dependence=dependence
+    )
     dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)
     if dev is None or any(finding.severity == "problem" for finding in health.findings):
         return analysis
