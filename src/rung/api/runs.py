@@ -144,16 +144,17 @@ class Run(Results):
         """Predict: one row for each input, in order, and with a DataFrame's own index.
 
         Args:
-            data: The inputs, in any form that ``rung.train`` takes. They need no labels.
+            data: The inputs, in any form that ``rung.train`` takes, a video, or a list of
+                paths. They need no labels. A video gives a row for each frame, with its time.
             out: A file to write the predictions to, in the format of its suffix.
             keep: Columns of ``data`` to copy into the result.
             coverage: Add conformal sets or intervals that hold the truth this often, as 0.9.
             explain: Add the columns that moved each prediction most, with their values.
             effects: As ``explain``, and add every column's effect.
-            pictures: A folder for the images, with their predictions drawn on.
+            pictures: A folder for the images or videos, with their predictions drawn on.
             overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
-            **reading: ``device``, ``threshold``, ``quantile``, and the settings of files, of
-                translating and of boxes.
+            **reading: ``device``, ``threshold``, ``quantile``, ``frame_stride``, and the settings
+                of files, of translating and of boxes.
 
         Example:
             >>> species = run.predict(iris)["prediction"]

@@ -65,10 +65,10 @@ def train(
 
 
 @app.command()
-@with_settings((*READING, "threshold", "quantile"))
+@with_settings((*READING, "threshold", "quantile", "frame_stride"))
 def predict(
     run: RunFolder,
-    data: Data,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Files, folders or videos.")],
     *,
     settings: dict[str, Any],
     out: Annotated[
@@ -92,7 +92,7 @@ def predict(
     ] = False,
     pictures: Annotated[
         Path | None,
-        Option(metavar="FOLDER", help="Draw each image's boxes, masks, points or reconstruction."),
+        Option(metavar="FOLDER", help="Draw the predictions on each image, or on each video."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -100,7 +100,7 @@ def predict(
     from rung.data.writers import csv_text
 
     parts = rung.load(run).predict_parts(
-        data,
+        [*map(Path, data)] if data[1:] else data[0],
         out=out,
         keep=keep or (),
         coverage=coverage,

@@ -21,7 +21,7 @@ from rung.settings.recipe import (
     as_tuple,
 )
 from rung.settings.sound import SoundSettings
-from rung.settings.text import Counting, Decoding, Tokens
+from rung.settings.text import Counting, Decoding, Generators, Tokens
 from rung.settings.vision import (
     AnchorSettings,
     FaceSettings,
@@ -190,6 +190,7 @@ class Settings(
     AnchorSettings,
     SceneSettings,
     Counting,
+    Generators,
     Decoding,
     Tokens,
     Recipe,

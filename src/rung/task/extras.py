@@ -70,6 +70,8 @@ class Extras:
     """Reads unlabelled data of any length, with the columns to keep, in parts that fit memory."""
     baselines: Callable[[Examples, np.ndarray, np.ndarray], dict[str, np.ndarray]] | None = None
     """By name, the predictions for the second rows of models that learn from the first."""
+    baseline_rows: int | None = None
+    """The most held-out rows on which to compare, where a baseline is costly to run."""
     predict_adversarial: Callable[[Ensemble, Examples, np.ndarray, str], np.ndarray] | None = None
     """The predictions for some rows, on a device, after an FGSM step against the model itself."""
     figures: Callable[[Ensemble, Examples, np.ndarray, np.ndarray], TaskFigures] | None = None

@@ -47,7 +47,8 @@ class Plan:
     from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
     the settings that a budget came to: with them the same plan is made without the clock.
     ``limited_by`` names the settings that hold the search well below the task's default. An example
-    fills ``items`` places in a batch.
+    fills ``items`` places in a batch. ``waves`` are the numbers of candidates after which the
+    screening ends, if those since the last such place have not lowered the dev loss.
     """
 
     candidates: tuple[Recipe, ...]
@@ -61,6 +62,9 @@ class Plan:
     probing: ProbeBudget = field(default_factory=ProbeBudget)
     limited_by: tuple[str, ...] = ()
     items: float = 1.0
+    confirmation: float = 0.0
+    """The standard errors by which a refinement must lower dev's losses."""
+    waves: tuple[int, ...] = ()
 
     def items_in(self, rows: np.ndarray) -> int:
         return max(round(self.items * len(rows)), 1)

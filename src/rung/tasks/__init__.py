@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from rung.core.errors import unknown
+from rung.inputs.parts import with_split_files
 from rung.settings import Settings
 from rung.task import Raw, Sources, Task
 from rung.tasks.infer import infer_and_read, infer_task
@@ -46,6 +47,7 @@ def task_for(source: Any, settings: Settings) -> Task:
 
 def read(sources: Sources, settings: Settings) -> tuple[Task, Raw]:
     """Read the data with the task that the settings name, or else with the one that it suits."""
+    sources = with_split_files(sources, settings)
     name, reader = (settings.task, None) if settings.task else infer_and_read(sources, settings)
     (task := find_task(name)).check_settings(settings)
     raw = (reader or task.read)(sources, settings)

@@ -8,6 +8,7 @@ from rung.diagnosis.data import DataChecks
 from rung.diagnosis.record import Analysis
 from rung.nets.own import OWN
 from rung.settings import Recipe
+from rung.settings.recipe import TREES
 from rung.task import Plan
 from rung.workflows.diagnose.probes import flags
 from rung.workflows.train.measurement import Fitted
@@ -45,7 +46,7 @@ def advice_context_of(
         larger=analysis.larger,
         shifted=checks.most_shifted,
         searched=len(plan.candidates) > 1 and restrainable,
-        histories=tuple(member.history for member in fitted.model if not member.recipe.patience),
+        histories=tuple(m.history for m in fitted.model if not m.recipe.stops_early),
         temperature=max((head.temperature for head in analysis.calibration), default=1.0),
         baseline_error=winner.error.value if winner else None,
         giving=" as dev=" if task.input.spec().kind == "tensor" else AdviceContext.giving,
@@ -65,6 +66,8 @@ def _against_bias(fitted: Fitted, plan: Plan, analysis: Analysis) -> str:
     """Settings that the probe has just seen do worse on held-out examples are not offered."""
     if analysis.larger is None or analysis.larger.gain.value >= 0:
         larger = flags(plan.probing.larger(fitted.lead.recipe))
+        if fitted.lead.recipe.model == TREES:
+            return f"grow larger trees or more of them, as with {larger}"
         return f"train a larger net or longer, as with {larger}"
     settings = fitted.prepared.settings
     shape = {k: v for k, v in settings.fixed().items() if k in ("model", "hidden", "channels")}

@@ -22,6 +22,7 @@ from rung.engine.work import steps_of
 from rung.metrics import Metric
 from rung.settings import Recipe
 from rung.settings.parsing import format_setting
+from rung.settings.recipe import TREES
 from rung.task import Plan, Target, initial_network
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.workflows.diagnose import checks
@@ -103,6 +104,7 @@ class Prober:
         prepared = self.fitted.prepared
         rows = checks.subsample_rows(prepared, context.held_out)
         train, task = checks.part(prepared, "train", context.train), prepared.task
+        rows = sample(rows, task.extras.baseline_rows or len(rows), prepared.settings.seed)
         task_baselines = {}
         if task.extras.baselines:
             task_baselines = task.extras.baselines(
@@ -152,7 +154,7 @@ class Prober:
         """Check the lead network's training, and try remedies for what looks wrong."""
         prepared, lead, context = self.fitted.prepared, self.fitted.lead, self.context
         task, examples = prepared.task, prepared.examples
-        if not self.plan.probing.inspects:
+        if not self.plan.probing.inspects or lead.recipe.model == TREES:
             return health_from_status(lead.recipe, lead.status)
         job = Job("probe-remedy", lead.recipe, lead.seed, context.train, context.held_out)
         operations = sum(layer.operations for layer in task.model.layers(lead.network))

@@ -10,7 +10,14 @@ from typing import Any
 
 from rung.core.records import Finding
 from rung.nets.own import INERT, OWN
-from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
+from rung.settings.recipe import (
+    TREES,
+    Augmentation,
+    Recipe,
+    Regularisation,
+    SoundAugmentation,
+    Trees,
+)
 from rung.task import Sources
 from rung.tasks import task_for
 from rung.training.jobs import TrainContext
@@ -22,6 +29,7 @@ Change = dict[str, Any]
 
 _SHAPE = ("hidden", "channels", "kernel", "stride", "padding")
 _RESTRAINTS = tuple(name for name in Regularisation.model_fields if name != "adversarial")
+_OF_TREES = tuple(name for name in Trees.model_fields if name not in ("increasing", "decreasing"))
 _AUGMENTATION = (*Augmentation.model_fields, *SoundAugmentation.model_fields)
 _DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
 _ADAPTING, _MIN_DEV_TO_ADAPT = 0.5, 100
@@ -62,6 +70,8 @@ class Remedies:
         return {"learning_rate": float(f"{rate * factor:.2g}")} if rate else {}
 
     def _longer(self, factor: float) -> Change:
+        if self.recipe.model == TREES:
+            return {"trees": math.ceil(factor * max(self.recipe.trees, Recipe().trees))}
         return {"epochs": math.ceil(factor * self.recipe.epochs)}
 
     def _wider_search(self) -> Change:
@@ -129,7 +139,7 @@ class Remedies:
 
     def bias(self) -> Iterator[Change]:
         yield self._unset(*_SHAPE, *(["model"] if self._model_is_a_choice() else []))
-        yield self._unset(*_RESTRAINTS)
+        yield self._unset(*_RESTRAINTS, *_OF_TREES)
         yield self._unset("epochs", "learning_rate", "activation", *_DESCENT)
         yield self.attempt.plan.probing.larger(self.recipe)
         yield self._longer(3)
@@ -137,7 +147,7 @@ class Remedies:
     def variance(self) -> Iterator[Change]:
         if (task := self.prepared.task).extras.variance_advice:
             return
-        yield self._unset(*_RESTRAINTS, *_AUGMENTATION, "epochs")
+        yield self._unset(*_RESTRAINTS, *_AUGMENTATION, *_OF_TREES, "epochs")
         if task.extras.augmentation:
             yield task.extras.augmentation.more_augmentation(self.recipe)
         restraint = self.attempt.plan.probing.regularise(self.recipe)

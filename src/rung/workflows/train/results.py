@@ -18,6 +18,7 @@ from rung.run import folder
 from rung.run.tensors import pack_tensors
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
+from rung.settings.recipe import TREES
 from rung.task import Ensemble, Plan, Target
 from rung.workflows.diagnose.diagnosis import Diagnosed
 from rung.workflows.diagnose.report_examples import prediction_table
@@ -114,11 +115,13 @@ def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
         job, history = networks[0].job, networks[0].history
         values = job.recipe.model_dump(mode="json")
         settings = {key: value for key, value in values.items() if value != plain[key]}
-        always = {key: values[key] for key in ("learning_rate", "epochs", "batch_size")}
+        forest = job.recipe.model == TREES
+        named = ("trees", "leaves") if forest else ("learning_rate", "epochs", "batch_size")
+        always = {key: values[key] for key in named}
         status = min({network.status for network in networks} - {"finished"}, default="finished")
         weight = sum(member.weight for member in outcome.model if trial_of(member.name) == name)
         items = plan.items_in(job.rows)
-        per_epoch = -(-items // (job.recipe.batch_size or items))
+        per_epoch = 1 if forest else -(-items // (job.recipe.batch_size or items))
         steps = round(history[-1].epoch * per_epoch) if history else 0
         records.append(Trial(name, always | settings, loss, status, round(weight, 6), steps))
     return tuple(records)
@@ -129,8 +132,15 @@ def _describe_model(model: Ensemble, tried: int) -> str:
     if model[0].status == "diverged":
         return f"an untrained network ({name}), since training diverged"
     recipes = len({trial_of(member.name) for member in model})
-    text = f"the mean of {len(model)} networks" if model[1:] else "one network"
-    return f"{text} ({name})" + (f", from {recipes} of {tried} recipes" if tried > 1 else "")
+    networks = [member for member in model if member.recipe.model != TREES]
+    parts = []
+    if networks:
+        count = f"{len(networks)} networks" if networks[1:] else "one network"
+        parts.append(f"{count} ({networks[0].recipe.model or 'mlp'})")
+    if forests := len(model) - len(networks):
+        parts.append(f"{forests} boosted forests" if forests > 1 else "one boosted forest")
+    text = ("the mean of " if model[1:] else "") + " and ".join(parts)
+    return text + (f", from {recipes} of {tried} recipes" if tried > 1 else "")
 
 
 def history(outcome: Outcome) -> pd.DataFrame:
