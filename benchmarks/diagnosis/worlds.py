@@ -19,9 +19,9 @@ from rung.metrics.pairs import pair_metrics
 from rung.metrics.sequences import likelihood_metrics
 from rung.metrics.translation import translation_metrics
 from rung.metrics.triggers import trigger_metrics
+from rung.targets.boxes import Boxes
+from rung.targets.points import Points
 from rung.targets.tags import Tags
-from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.keypoints.answers import Points
 
 Rng = np.random.Generator
 Drawn = tuple[np.ndarray, np.ndarray]
