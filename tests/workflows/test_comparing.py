@@ -13,7 +13,7 @@ from torch import nn
 import rung
 from rung import RungError
 from rung.cli import main
-from rung.inputs.image import dataset
+from rung.inputs.pretrained import PretrainedInput
 from tests import contract_fixtures
 from tests.made import QUICK, saved, shop
 from tests.made_images import TINY_CNN, class_folders
@@ -218,8 +218,10 @@ def test_other_tasks_are_compared_through_the_protocol(make, tmp_path, monkeypat
         rung.train(case.data, model=case.module, out=name, **case.settings | changes)
         for name, changes in (("a", {}), ("b", {"learning_rate": 1e-6, "epochs": 1}))
     )
-    encoded, encode = [], dataset.encode
-    monkeypatch.setattr(dataset, "encode", lambda *it: encoded.append(len(it[1])) or encode(*it))
+    encoded, encode = [], PretrainedInput._compute
+    monkeypatch.setattr(
+        PretrainedInput, "_compute", lambda *it: encoded.append(len(it[2])) or encode(*it)
+    )
     found = rung.compare(a, b, out="page.html")
     for one, standing in zip((a, b), found.runs, strict=True):
         assert standing.scores["accuracy"].value == one.scores["dev"]["accuracy"].value

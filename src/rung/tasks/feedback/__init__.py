@@ -2,7 +2,11 @@
 
 from rung.inputs.text.reading import as_texts
 from rung.settings import Settings
+from rung.targets.boxes import Boxes
+from rung.targets.identities import Identities
 from rung.targets.labels import Targets
+from rung.targets.masks import Masks
+from rung.targets.points import Points
 from rung.targets.tags import Tags
 from rung.task import FittedTask
 from rung.tasks.feedback.base import Case, Labelling
@@ -11,10 +15,6 @@ from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
 from rung.tasks.sound.transcribe.transcripts import Transcripts, normalise_transcripts
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.text.translate.answers import Outputs
-from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.faces.task import FacesTask
-from rung.tasks.vision.keypoints.answers import Points
-from rung.tasks.vision.segment.answers import Masks
 
 __all__ = ["Case", "Labelling", "labelling_of"]
 
@@ -40,4 +40,6 @@ def labelling_of(task: FittedTask, settings: Settings) -> Labelling | None:
             return OfOneBox(answers.classes, column) if answers.classes else OfPoints(answers)
         case Masks():
             return OfMasks(answers, settings)
-    return OfNames(task.model.schema.target) if isinstance(task.model, FacesTask) else None
+        case Identities():
+            return OfNames(answers.target)
+    return None

@@ -10,9 +10,9 @@ from typing_extensions import TypedDict
 from rung.core.errors import RungError, listing
 from rung.data.scenes.masks import format_mask_value, read_values
 from rung.settings import Reading
+from rung.targets.masks import Masks
+from rung.targets.points import Points
 from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
-from rung.tasks.vision.keypoints.answers import Points
-from rung.tasks.vision.segment.answers import Masks
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _MAX_BOXES = 2_000

@@ -32,6 +32,6 @@ def test_stamps_are_the_same_in_every_unit_of_time_and_every_release(unit):
 def test_the_stamps_of_the_first_release_are_recognised_whatever_unit_it_hashed(then):
     cells = pd.concat([properties(then), pd.DataFrame(TRUTH)], axis=1)
     stored = pd.util.hash_pandas_object(cells, index=False).to_numpy().view(np.int64)
-    task = SimpleNamespace(metadata=lambda examples, rows: properties("us"))
+    task = SimpleNamespace(input=SimpleNamespace(metadata=lambda examples, rows: properties("us")))
     rows = np.arange(3)
     assert np.array_equal(hashes_of(task, Examples(None, rows, TRUTH), rows, like=stored), stored)
