@@ -22,7 +22,7 @@ from rung.cli.app import (
 )
 from rung.cli.flags import Overwrite, with_settings
 from rung.core.progress import say, warn
-from rung.settings.reference import FLAGS
+from rung.settings.reference import TRAIN_FLAGS
 
 if TYPE_CHECKING:
     from rung.api.results import Results
@@ -44,7 +44,7 @@ DIAGNOSING = (*OF_PREDICTIONS, "cost", "require", "human_error", "dev", "test", 
 
 
 @app.command()
-@with_settings(tuple(FLAGS))
+@with_settings(TRAIN_FLAGS)
 def train(
     data: Annotated[
         str | None, Argument(metavar="DATA", help="A table, images, text or sound.")
@@ -142,7 +142,7 @@ def evaluate(
 
 
 @app.command()
-@with_settings([name for name in FLAGS if name not in TRAINING])
+@with_settings([name for name in TRAIN_FLAGS if name not in TRAINING])
 def check(
     data: Data,
     *,

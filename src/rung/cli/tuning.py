@@ -8,13 +8,13 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import Config, Json, NewRun, NoExamples, Strict, app, exit_for, show
 from rung.cli.flags import with_settings
-from rung.settings.reference import FLAGS
+from rung.settings.reference import TRAIN_FLAGS
 
 _STORAGE = "A database URL, or a .journal file, that workers share. By default, a file in the run."
 
 
 @app.command()
-@with_settings(tuple(FLAGS))
+@with_settings(TRAIN_FLAGS)
 def tune(
     data: Annotated[str | None, Argument(metavar="DATA", help="As for train.")] = None,
     *,

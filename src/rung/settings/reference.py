@@ -20,6 +20,7 @@ FLAGS = {
     "encoding": "NAME",
     "ignore": "VALUE",
     "noise_clips": "FOLDER",
+    "frame_stride": "N",
     "detector": "RUN",
     "split": "HOW",
     "group": "COL",
@@ -42,6 +43,7 @@ FLAGS = {
     "device": "NAME",
 }
 """The settings with a flag of their own, and what each takes. ``--set`` reaches them all."""
+TRAIN_FLAGS = tuple(name for name in FLAGS if name != "frame_stride")
 
 _INTRODUCTION = """\
 # Settings
