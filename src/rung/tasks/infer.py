@@ -29,7 +29,7 @@ from rung.inputs.file_dataset import is_pair
 from rung.inputs.sound.reading import TRANSCRIPTS
 from rung.inputs.table.input import is_table_run
 from rung.inputs.table.table_columns import has_only_text, read_training
-from rung.inputs.text.pairs import names_aligned_file, target_file
+from rung.inputs.text.pairs import has_texts_to_write, names_aligned_file, target_file
 from rung.inputs.text.pretrained_weights import names_encoder
 from rung.inputs.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.settings import Settings
@@ -92,16 +92,22 @@ def infer_and_read(
 ) -> tuple[str, Callable[[Sources, Settings], Raw] | None]:
     """Choose the task. With it comes a reader, if part of the data had to be read to choose.
 
-    A table whose only inputs are texts is for ``text``, and clips whose target is a text are for
-    ``transcribe``. Other tables and clips are passed on as read, so that none is read twice.
+    A table whose only inputs are texts is for ``text``, or for ``translate`` if its target is
+    texts to write. Clips whose target is a text are for ``transcribe``. Other tables and clips are
+    passed on as read, so that none is read twice.
     """
     task = infer_task(sources.data, settings)
     if task == "table" and not (settings.model or is_table_run(sources.prior)):
-        if has_only_text(table := read_training(sources, settings), settings):
+        table = read_training(sources, settings)
+        if has_texts_to_write(sources.data, settings, table):
+            return "translate", None
+        if has_only_text(table, settings):
             return "text", None
         from rung.tasks.table import read_tables
 
         return task, partial(read_tables, main=table)
+    if task == "text" and has_texts_to_write(sources.data, settings):
+        return "translate", None
     if task == "audio":
         from rung.tasks.sound.classify import list_clips, read_clips
 
