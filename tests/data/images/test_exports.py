@@ -163,3 +163,15 @@ def test_ljspeech_has_no_header_and_no_quoting(tmp_path, line):
     table = text(tmp_path / "metadata.csv", "\n".join(lines))
     expected = [(f"LJ-{number}", words) for number, words in enumerate(SAID)]
     assert transcripts(table) == transcripts(tmp_path) == expected
+
+
+def test_two_versions_of_a_table_are_not_joined(folder):
+    table = "file,label\n" + "".join(f"../{n}.png,{label}\n" for n, label in enumerate(LABELS))
+    with pytest.raises(RungError, match="both label"):
+        read(folder(images("{}.png") | {"v1/labels.csv": table, "v2/labels.csv": table}))
+
+
+def test_a_class_folder_that_begins_like_the_table_hides_no_files(folder):
+    files = {"all/database/0.png": 1, "all/b/1.png": 2, "all/b/2.png": 3, "all/c/3.png": 4}
+    table = "id,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(LABELS))
+    assert read(folder(files | {"data.csv": table}), target="label") == rows()

@@ -332,7 +332,10 @@ def test_label_studio_s_addresses_are_matched_by_their_endings(path, tmp_path):
 def test_a_task_that_nobody_annotated_is_no_background(tmp_path):
     export = edit(label_studio(tmp_path, SCENES, "box"), lambda t: t[0].update(annotations=[]))
     assert boxes_in(export) == boxes_drawn(SCENES[1:])
-    assert "1 images were skipped or never annotated" in notes_of(read_boxes(export, SETTINGS))
+    assert "1 images were skipped or never annotated" in notes_of(
+        scenes := read_boxes(export, SETTINGS)
+    )
+    assert sorted(scenes.to_predict().listing.items) == sorted(tmp_path.glob("images/*"))
 
 
 def test_labelme_s_own_copy_of_an_image_serves_where_the_file_is_gone(tmp_path):
@@ -426,6 +429,7 @@ def test_annotations_in_an_unknown_format_stop_the_guess(files, words, tmp_path)
     for name in ("a/1.png", "b/2.png"):
         made.picture(tmp_path / name, SCENES[0][0])
     made.text(tmp_path / "info.json", '{"licence": "CC0"}')
+    made.text(tmp_path / "sites.csv", "site,x,y,width,height,points\nnorth,1,2,3,4,5\n")
     assert infer_kind(tmp_path, SETTINGS) is None
     for name, content in files.items():
         made.text(tmp_path / name, content)

@@ -1,7 +1,7 @@
 """A table's first rows, by which rung tells whether it names or holds images or sound."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from rung.core.errors import RungError
-from rung.data.media.locating import Home
 from rung.data.media.medium import Medium
 from rung.data.reading.cells import format_cell
 from rung.data.reading.sources import first_rows
@@ -58,10 +57,10 @@ class Head:
 
         return [*filter(holds_files, self.columns)]
 
-    def has_ids(self, home: Home) -> bool:
-        """Whether a column that has few repeats names files beside the table, by their ids."""
+    def has_ids(self, are_ids: Callable[[list[str]], bool]) -> bool:
+        """Whether a column that has few repeats names files by their ids, as ``are_ids`` says."""
         columns = (self.texts(name) for name in self.names[:_ID_COLUMNS])
-        return any(home.lie_beside(ids) for ids in columns if 2 * len(set(ids)) > len(ids) > 2)
+        return any(are_ids(ids) for ids in columns if 2 * len(set(ids)) > len(ids) > 2)
 
     def files(self, medium: Medium) -> list[str]:
         """The columns that name or hold files."""

@@ -71,7 +71,7 @@ def _names_files(medium: Medium, path: Path, reading: Reading) -> bool:
     if format_suffix(path) == ".json" and not is_table(path):
         return False
     head = read_head(path, reading)
-    return bool(head.files(medium)) or head.has_ids(home)
+    return bool(head.files(medium)) or head.has_ids(home.lie_beside)
 
 
 def list_files(
@@ -225,7 +225,9 @@ class _Lister:
             if has_exports and (tagged := medium.tagged(tree.path, reading)):
                 return tagged
             classes = find_classes(media, source, noun)
-            if names := _choose_tables(medium, others, classes, self.cells, reading, source):
+            if names := _choose_tables(
+                Home(medium, tree), others, classes, self.cells, reading, source
+            ):
                 return self._tables(tree, {name: files[name] for name in names})
         if not self.labelled:
             table, part, notes = Table(source, len(media), {}), None, []
@@ -248,7 +250,7 @@ class _Lister:
 
 
 def _choose_tables(
-    medium: Medium,
+    home: Home,
     files: Mapping[str, File],
     classes: Classes,
     cells: Sequence[str],
@@ -261,7 +263,8 @@ def _choose_tables(
         tables += [name for name in exports if is_table(files[name])]
     tables.sort(key=lambda name: name.count("/"))
     heads = {name: read_head(files[name], reading) for name in tables[:MAX_TABLES]}
-    of_paths = [name for name, head in heads.items() if head.files(medium)]
+    of_paths = [name for name, head in heads.items() if head.files(home.medium)]
+    of_paths = of_paths or [name for name, head in heads.items() if head.has_ids(home.lie_within)]
     if classes.count > 1 and {name.strip().casefold() for name in cells} <= {LABEL}:
         headers = {cell.strip().casefold() for name in of_paths for cell in heads[name].names}
         wanted = {LABEL} if cells else LABEL_COLUMNS

@@ -10,8 +10,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path, PureWindowsPath
 from typing import Self
 from urllib.parse import unquote
@@ -52,12 +53,16 @@ def part_of_table(name: str) -> int | None:
 
 @dataclass(frozen=True)
 class Home:
-    """Where a table lies: in ``folder`` of ``tree``. ``stem`` is its name, and empty in memory."""
+    """Where a table lies: in ``folder`` of ``tree``. ``stem`` is its name, and empty in memory.
+
+    Files are first looked for in the folders that are named after it, and then ``anywhere``.
+    """
 
     medium: Medium
     tree: Tree
     folder: str = ""
     stem: str = ""
+    anywhere: bool = False
 
     @classmethod
     def of(cls, medium: Medium, tree: Tree, name: str) -> Self:
@@ -80,26 +85,38 @@ class Home:
         rule = max(map(self._under, self._bases()), key=share)
         if not self.stem or share(rule) > 0.5:
             return [*map(rule, paths)]
-        if share(rule := max(rule, self._by_name, key=share)) > 0.5:
-            return [*map(rule, paths)]
         depth = max((portable_name(path).count("/") for path in sample), default=0)
-        for respell in (str, partial(_UPLOAD_PREFIX.sub, "")):
-            for dropped in range(depth + 1):
-                if share(ending := partial(self._by_ending, dropped, respell)) > 0.5:
+        respellings: list[Callable[[str], str]] = [str, _without_upload_prefix]
+        for home in (self, self._widened):
+            if share(rule := max(rule, home._by_name, key=share)) > 0.5:
+                return [*map(rule, paths)]
+            for respell, dropped in product(respellings, range(depth + 1)):
+                if share(ending := partial(home._by_ending, dropped, respell)) > 0.5:
                     return self._distinct([*map(respell, paths)], [*map(ending, paths)])
         return [*map(rule, paths)]
 
     def count_named(self, cells: Iterable[str]) -> int:
         """How many different files of the tree these cells name, by their last step alone."""
-        return len(set(map(_name_key, self._index)) & set(map(_name_key, cells)))
+        return len(self._names & set(map(_name_key, cells)))
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {_name_key(key) for key in self._widened._index if "/" not in key}
+
+    @cached_property
+    def _widened(self) -> Self:
+        return replace(self, anywhere=True)
 
     def lie_beside(self, cells: Iterable[str]) -> bool:
         """Whether most cells are the ids of files near the table, as in ``train_images``.
 
         The table's folder may be anybody's home, so only a few folders in it are looked into.
         """
-        keys = set(map(_name_key, filter(None, cells)))
-        return bool(keys) and 5 * len(keys & self._names_beside) >= 4 * len(keys)
+        return _are_among(cells, self._names_beside)
+
+    def lie_within(self, cells: Iterable[str]) -> bool:
+        """Whether most cells are the ids of files anywhere in the tree."""
+        return _are_among(cells, self._names)
 
     @cached_property
     def _names_beside(self) -> set[str]:
@@ -184,7 +201,7 @@ class Home:
         below = [(name, file) for name, file in every if name.startswith(prefix)] or every
         paths = [(name.removeprefix(prefix).casefold().split("/"), file) for name, file in below]
         folders = {folder for steps, _ in paths for folder in steps[:-1]}
-        own = set(filter(self._is_own, folders))
+        own = set() if self.anywhere else set(filter(self._is_own, folders))
         named = [(steps, file) for steps, file in paths if not own.isdisjoint(steps[:-1])]
         index = defaultdict(list)
         for (*steps, name), file in named or paths:
@@ -195,8 +212,17 @@ class Home:
         return index
 
 
+def _without_upload_prefix(path: str) -> str:
+    return _UPLOAD_PREFIX.sub("", path)
+
+
 def _name_key(cell: str) -> str:
-    return _UPLOAD_PREFIX.sub("", posixpath.basename(portable_name(local_path(cell))).casefold())
+    return _without_upload_prefix(posixpath.basename(portable_name(local_path(cell))).casefold())
+
+
+def _are_among(cells: Iterable[str], names: set[str]) -> bool:
+    keys = set(map(_name_key, filter(None, cells)))
+    return bool(keys) and 5 * len(keys & names) >= 4 * len(keys)
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:

@@ -1,5 +1,6 @@
 """A table with a row for each example: one column names the file, and the others describe it."""
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -129,9 +130,18 @@ def join_tables(
     frame = pd.concat(frames, ignore_index=True)
     table = replace(read_table(frame, reading, cells=cells, optional=optional), source=source)
     ids, items, parts = list[str](), list[Any](), list[int]()
+    homes: dict[tuple[str, int | None], str] = {}
     for name, files in listings.items():
         for shown, item in zip(files.ids, files.items, strict=True):
-            ids.append(printable(item) if isinstance(item, File) else f"{name}/{shown}")
+            ids.append(
+                printable(os.path.normpath(str(item)))
+                if isinstance(item, File)
+                else f"{name}/{shown}"
+            )
+            if (other := homes.setdefault((ids[-1], part_of_table(name)), name)) != name:
+                raise RungError(
+                    f"{other} and {name} in {source} both label {ids[-1]}. Give the one to read."
+                )
         items += files.items
         parts += [part_of_table(name) or part for part in files.part]
     notes = dict.fromkeys(note for files in listings.values() for note in files.notes)

@@ -9,14 +9,20 @@ import numpy as np
 
 from rung.core.errors import RungError, listing
 from rung.data.reading.cells import format_cell
-from rung.data.scenes.documents import IMAGE_ID, Document, ListedImage, expecting, parse_json
-from rung.data.scenes.record import Annotations, Point, Shape, count_note, numbers, stated_size
+from rung.data.scenes.documents import Document, ListedImage, expecting, parse_json
+from rung.data.scenes.record import (
+    Annotations,
+    Point,
+    Shape,
+    count_note,
+    numbers,
+    stated_area,
+    stated_size,
+)
 from rung.data.scenes.regions import Bitmap, Polygons, Region, expand_runs
 from rung.data.text.files import read_text
 from rung.data.trees import File
 from rung.settings import Reading
-
-__all__ = ["IMAGE_ID", "SIGNED", "read_coco"]
 
 SIGNED = {"description": "Predictions of rung"}
 _KEYS = ("images", "annotations", "categories")
@@ -82,9 +88,8 @@ def _shape(item: Any, categories: Mapping[str, Any], file: str, reading: Reading
     if not (label := format_cell(categories[key]["name"])):
         raise RungError(f"{place} has the category {key}, which has no name.")
     points = _points(item.get("keypoints") or (), categories[key].get("keypoints") or (), place)
-    crowd, area = item.get("iscrowd") not in (None, 0, "0"), item.get("area")
-    is_area = isinstance(area, int | float) and 0 < area < np.inf
-    return Shape(label, box, region, points, crowd=crowd, area=area if is_area else None)
+    crowd = item.get("iscrowd") not in (None, 0, "0")
+    return Shape(label, box, region, points, crowd=crowd, area=stated_area(item.get("area")))
 
 
 def _points(triples: Any, names: Sequence[Any], place: str) -> list[tuple[str, Point]]:

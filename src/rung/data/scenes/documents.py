@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -16,7 +16,7 @@ from rung.data.images import IMAGES
 from rung.data.media.listing import Absent
 from rung.data.media.locating import Home, part_of_table
 from rung.data.scenes.layout import FolderLayout, part_of
-from rung.data.scenes.record import Annotations, Entry, Scenes, scenes_of
+from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.table import Table
 from rung.data.trees import File, printable
 
@@ -33,6 +33,7 @@ class ListedImage:
     marks: Annotations
     part: int | None = None
     id: Any = None
+    annotated: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def expecting(form: str, file: File) -> Iterator[None]:
 def join_documents(layout: FolderLayout, documents: Mapping[str, Document]) -> Scenes:
     """The images of all documents, which are given by their names in ``layout``."""
     entries, notes, classes = list[Entry](), list[Finding](), dict[str, int]()
-    homes: dict[str, str] = {}
+    homes, unannotated = dict[str, str](), list[Entry]()
     for name, document in documents.items():
         part, paths = part_of_table(name), [image.path for image in document.images]
         part = part_of(name) if part is None else part
@@ -82,13 +83,19 @@ def join_documents(layout: FolderLayout, documents: Mapping[str, Document]) -> S
             splits = (
                 split for split in (image.part, part, part_of(image.path)) if split is not None
             )
-            entries.append(Entry(shown, file or absent, next(splits, TRAIN), image.marks))
+            entry = Entry(shown, file or absent, next(splits, TRAIN), image.marks)
+            (entries if image.annotated else unannotated).append(entry)
         notes += document.notes
         classes = {**document.classes, **classes}
     ids = [image.id for document in documents.values() for image in document.images]
-    table = Table(layout.source, len(ids), {}, {} if None in ids else {IMAGE_ID: pd.Series(ids)})
+    table = Table(
+        layout.source, len(entries), {}, {} if None in ids else {IMAGE_ID: pd.Series(ids)}
+    )
     order = sorted(classes, key=classes.__getitem__)
-    return scenes_of(layout.source, entries, notes, order, map(classes.__getitem__, order), table)
+    what = "images were skipped or never annotated, and are left out"
+    notes += count_note(layout.source, [entry.id for entry in unannotated], what)
+    scenes = scenes_of(layout.source, entries, notes, order, map(classes.__getitem__, order), table)
+    return replace(scenes, unannotated=tuple(unannotated))
 
 
 def _locate(

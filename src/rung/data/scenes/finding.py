@@ -16,6 +16,7 @@ from rung.core.records import Finding
 from rung.data.images import IMAGES
 from rung.data.media.head import read_head
 from rung.data.media.layouts import MAX_TABLES
+from rung.data.media.locating import Home
 from rung.data.reading.sources import is_table, is_table_name
 from rung.data.reading.streams import format_suffix
 from rung.data.scenes import shapes, tables
@@ -37,7 +38,7 @@ from rung.data.scenes.yolo import (
     stated_root,
     stray_labels,
 )
-from rung.data.trees import File, is_tree, start_of
+from rung.data.trees import File, Folder, is_tree, start_of
 from rung.settings import Settings
 
 _Reader = Callable[[File, Settings, bool], Document | None]
@@ -178,15 +179,21 @@ class _Source:
     @cached_property
     def table_kinds(self) -> dict[Any, str | None]:
         """The annotations in each table, by its name in the layout. A given one's name is None."""
-        if not self.is_folder:
-            readable = not self.file or format_suffix(self.file) not in (".json", ".xml", *_YAML)
-            readable = readable or is_table(str(self.file))
-            head = read_head(self.given, self.settings) if readable else None
-            return {None: tables.kind_in(head, self.settings, self.file) if head else None}
-        names = [name for name in self.layout.files if is_table_name(name)]
-        names = [name for name in names if not name.lower().endswith(".txt")]
-        heads = {n: read_head(self.layout.files[n], self.settings) for n in names[:MAX_TABLES]}
-        kinds = {n: tables.kind_in(head, self.settings, self.layout) for n, head in heads.items()}
+        settings, file = self.settings, self.file
+        if file:
+            if format_suffix(file) in (".json", ".xml", *_YAML) and not is_table(file):
+                return {}
+            home = Home.of(IMAGES, Folder(file.parent), file.name)
+            return {None: tables.kind_in(read_head(file, settings), settings, home.lie_beside)}
+        if isinstance(self.given, pd.DataFrame):
+            return {
+                None: tables.kind_in(read_head(self.given, settings), settings, lambda _: False)
+            }
+        layout, kinds = self.layout, {}
+        names = [n for n in layout.files if is_table_name(n) and not n.lower().endswith(".txt")]
+        for name in names[:MAX_TABLES]:
+            head, home = read_head(layout.files[name], settings), Home.of(IMAGES, layout.tree, name)
+            kinds[name] = tables.kind_in(head, settings, home.lie_within)
         # Shards beyond those that were looked at are like them.
         last = next(reversed(kinds.values()), None)
         return kinds | {n: last for n in names[MAX_TABLES:] if n.lower().endswith(".parquet")}

@@ -17,7 +17,6 @@ from rung.data.scenes.record import (
     Annotations,
     Point,
     Shape,
-    count_note,
     numbers,
     stated_size,
 )
@@ -45,17 +44,13 @@ def read_label_studio(file: File, settings: Settings, named: bool) -> Document |
 
     if not any(map(regions, items)):
         return None
-    field, images, unlabelled = _image_field(items, file, settings), [], []
+    field, images = _image_field(items, file, settings), []
     with expecting("Label Studio's export", file):
         for item in items:
             path = str(item.data[field])
-            if item.results is None:
-                unlabelled.append(path)
-            else:
-                marks = _annotations(regions(item), f"A region of {path} in {file}", settings)
-                images.append(ListedImage(path, marks))
-    what = "images were skipped or never annotated, and are left out"
-    return Document(images, notes=count_note(str(file), unlabelled, what))
+            marks = _annotations(regions(item), f"A region of {path} in {file}", settings)
+            images.append(ListedImage(path, marks, annotated=item.results is not None))
+    return Document(images)
 
 
 def _image_field(items: Sequence[Item], file: File, settings: Settings) -> str:

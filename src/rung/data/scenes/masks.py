@@ -32,7 +32,7 @@ _MAX_CRISP_VALUES, _OTHER_SHAPE = 16, 0.03
 _BLOCK, _MIN_FLAT_BLOCKS = 8, 3
 _ROUNDING, _RINGING, _APART = 3, 12, 40
 """How far JPEG moves a value in a flat block, and mostly near an edge; what it never bridges."""
-_MIN_INSTANCES, _VALUES_LOOKED_AT, _SIDE_LOOKED_AT = 5, 6, 192
+_MIN_INSTANCES, _MIN_OBJECT_PIXELS, _VALUES_LOOKED_AT, _SIDE_LOOKED_AT = 5, 8, 6, 192
 
 
 def format_mask_value(value: int) -> str:
@@ -224,6 +224,8 @@ def _are_instances(masks: Sequence[MaskStats], void: set[int]) -> bool:
     sizes, uses = Counter(map(len, objects)), Counter(chain(*objects))
     if max(sizes, default=0) < _MIN_INSTANCES or sum(solid) <= 0.75 * len(solid):
         return False
+    if sum(mask.counts.total() for mask in masks) < _MIN_OBJECT_PIXELS * uses.total():
+        return False
     ranks = {value: rank for rank, value in enumerate(sorted(uses), 1)}
     counted = np.mean([len(values) / ranks[max(values)] for values in objects]) >= 0.9
     varied = 2 * max(sizes.values()) <= len(objects)
@@ -358,12 +360,6 @@ class Legend:
         legend = cls(tuple(values), tuple(sorted(void)), soft, colours, by_colour, lossy, instances)
         return legend, [Finding("input", s, source, message) for s, message in notes]
 
-    @classmethod
-    def fitted(
-        cls, counts: Counter[int], palette: dict[int, int], ignore: Sequence[str], source: str
-    ) -> tuple[Self, list[Finding]]:
-        return cls.fit([MaskStats(counts, palette)], {}, Settings(ignore=tuple(ignore)), source)
-
     def names(self, named: Mapping[int, str]) -> tuple[str, ...]:
         """Each class's name: the source's for its colour or its value, or else the value."""
         if self.instances:
@@ -428,17 +424,3 @@ class Legend:
             bits = ((v if v >= COLOUR else v * _GREYS) % COLOUR for v in self.palette)
             mask.putpalette(b"".join(rgb.to_bytes(3) for rgb in bits))
         return mask
-
-
-def unify_palettes(
-    counts: Sequence[Counter[int]], palettes: Sequence[dict[int, int]]
-) -> tuple[list[Counter[int]], dict[int, int], bool]:
-    """Each mask's counts, the palette that they share, and whether they are counted by colour."""
-    masks = _unify_palettes([*map(MaskStats, counts, palettes)])
-    palette = {index: colour for mask in masks for index, colour in mask.palette.items()}
-    return [mask.counts for mask in masks], palette, any(mask.by_colour for mask in masks)
-
-
-def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
-    """Refuse binary masks of which some use 1 for the foreground and others 255."""
-    reconcile_masks([*map(MaskStats, counts)], Settings(), source)

@@ -89,7 +89,7 @@ class Scenes:
 
     ``names`` are the classes or the points, in the source's order, and ``ids`` their numbers there
     or their values in the masks. ``mirror`` has the point that each becomes in a mirror image, if
-    the source says so.
+    the source says so. It may also list ``unannotated`` images, which nobody has looked at yet.
     """
 
     listing: Listing
@@ -97,11 +97,21 @@ class Scenes:
     names: tuple[str, ...] = ()
     ids: tuple[int, ...] = ()
     mirror: tuple[int, ...] | None = None
+    unannotated: tuple[Entry, ...] = ()
 
     @property
     def legend(self) -> Mapping[int, str]:
         """The name of each of the ``ids``."""
         return dict(zip(self.ids, self.names, strict=True))
+
+    def to_predict(self) -> Self:
+        """All the images that the source lists, without annotations or notes on them."""
+        files, more = replace(self.listing, notes=()), self.unannotated
+        if more:
+            ids = [*files.ids, *(entry.id for entry in more)]
+            pictures = [*files.items, *(entry.picture for entry in more)]
+            files = make_listing(Table(files.table.source, len(ids), {}), pictures, ids)
+        return replace(self, listing=files, marks=(), unannotated=())
 
     def noting(self, notes: Sequence[Finding]) -> Self:
         return replace(self, listing=replace(self.listing, notes=(*self.listing.notes, *notes)))
@@ -149,6 +159,11 @@ def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
     if not all(map(math.isfinite, parsed)):
         raise RungError(f"{place} should hold numbers, and holds {listing(values, most=6)}.")
     return parsed
+
+
+def stated_area(area: Any) -> float | None:
+    """The area that an annotation states, if it is usable. Tools write 0 where they have none."""
+    return area if isinstance(area, int | float) and 0 < area < math.inf else None
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, cast
 
@@ -34,6 +35,7 @@ from rung.data.scenes.record import (
     count_note,
     numbers,
     scenes_of,
+    stated_area,
     stated_size,
 )
 from rung.data.table import Table, find_column
@@ -42,25 +44,24 @@ from rung.settings import Settings
 
 UNREAD = "unread"
 _SHAPES = "encodedpixels|rle|(mask)?rle|polygons?|segmentation|(key)?points|(b)?boxes|geometry"
+_NUMBERS = re.compile(r"\d[^\d.]+\d")
 _MAX_RELATIVE, _LOOKED_AT = 1.5, 50
 _HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
 
 
-def kind_in(head: Head, settings: Settings, home: FolderLayout | Path | None) -> str | None:
+def kind_in(head: Head, settings: Settings, are_ids: Callable[[list[str]], bool]) -> str | None:
     """The annotations in a table: ``boxes``, ``points``, ``masks``, ``UNREAD`` ones or ``None``.
 
-    ``home`` is the folder of images that it lies in, or else its file.
+    ``are_ids`` tells whether a column's cells are the ids of images.
     """
     names, files = head.names, head.files(IMAGES)
     boxes, points = columns.box_columns(names), columns.point_columns(names)
     other = columns.named(names, _SHAPES)
+    other = other if other and any(map(_NUMBERS.search, head.texts(other))) else None
     if not (files or boxes or points or other):
         return None
-    if isinstance(home, Path):
-        beside = Home.of(IMAGES, Folder(home.parent), home.name)
-        has_images = bool(files) or any(beside.lie_beside(head.texts(name)) for name in names)
-    else:
-        has_images = bool(files or (home and home.images))
+    taken = {*(boxes[1] if boxes else ()), *chain(*points.values())}
+    has_images = files or any(are_ids(head.texts(name)) for name in names if name not in taken)
     if boxes and (has_images or settings.task):
         return "boxes"
     if not has_images:
@@ -177,11 +178,12 @@ def _boxes(sheet: _Sheet) -> _Read:
     (form, names), label = located, sheet.target(columns.LABELS)
     if label and not sheet.settings.target and label in sheet.files:
         label = None
-    images = sheet.listed([*filter(None, [label]), *(names if form == "packed" else ())])
+    area = columns.named(sheet.header, "(objects?|annotations?)areas?")
+    images = sheet.listed([*filter(None, [label, area]), *(names if form == "packed" else ())])
     cells = images.table.cells[label] if label else [OBJECT] * len(images)
     if form == "packed":
         rows_of_boxes, values = _parse_bboxes(images.table.cells[names[0]], sheet.source)
-        labels = _labels_of_boxes(cells, rows_of_boxes, sheet.source)
+        labels = _for_each_box(cells, rows_of_boxes, sheet.source)
         form = "corners" if _are_corners(values, [images.items[n] for n in rows_of_boxes]) else form
         way = (
             "left, top, right and bottom" if form == "corners" else "COCO's x, y, width and height"
@@ -197,7 +199,8 @@ def _boxes(sheet: _Sheet) -> _Read:
     sizes = sheet.sizes(names, values, rows_of_boxes)
     rows: dict[str, int] = {}
     boxes: dict[int, list[Box]] = {}
-    for row, corners, cell in zip(rows_of_boxes, values, labels, strict=True):
+    areas = _for_each_box(images.table.cells[area], rows_of_boxes, sheet.source) if area else ()
+    for row, corners, cell, size in zip_longest(rows_of_boxes, values, labels, areas):
         image_boxes = boxes.setdefault(rows.setdefault(images.ids[row], row), [])
         text = format_cell(cell)
         if np.isnan(corners).all():
@@ -205,7 +208,8 @@ def _boxes(sheet: _Sheet) -> _Read:
         if np.isnan(corners).any() or not text:
             lacks = "a class" if not text else "a side"
             raise RungError(f"The box in data row {row + 1:,} of {sheet.source} lacks {lacks}.")
-        image_boxes.append(Box(re.sub(r"^(\d+)\.0$", r"\1", text), tuple(corners.tolist())))
+        name = re.sub(r"^(\d+)\.0$", r"\1", text)
+        image_boxes.append(Box(name, tuple(corners.tolist()), area=stated_area(size)))
     return (
         list(boxes),
         [Annotations(tuple(objects), stated=sizes[row]) for row, objects in boxes.items()],
@@ -226,14 +230,14 @@ def _parse_bboxes(cells: pd.Series, source: str) -> tuple[list[int], np.ndarray]
     return rows, np.concatenate(boxes)
 
 
-def _labels_of_boxes(cells: Sequence[Any], rows: Sequence[int], source: str) -> list[Any]:
-    """A row has one class for all of its boxes, or a list with one for each."""
+def _for_each_box(cells: Sequence[Any], rows: Sequence[int], source: str) -> list[Any]:
+    """A row has one class or area for all of its boxes, or a list with one for each."""
     labels = []
     for row, (cell, count) in enumerate(zip(cells, np.bincount(rows), strict=True)):
         names = cell if isinstance(cell := parse_cell(cell), list) else [cell] * count
         if len(names := names or [None]) != count:
             raise RungError(
-                f"Data row {row + 1:,} of {source} has {count} boxes and {len(names)} classes."
+                f"Data row {row + 1:,} of {source} has {count} boxes, and a list of {len(names)}."
             )
         labels += names
     return labels

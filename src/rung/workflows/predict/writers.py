@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from rung.data.images.video import caption, video_writer
 from rung.data.media.ffmpeg import import_av
 from rung.data.outputs import Output
 from rung.inputs.prediction_parts import Part, PredictionSource
-from rung.task import Examples, FittedTask, Samples, Target
+from rung.task import Examples, Samples, Target
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -137,62 +136,6 @@ def _in_words(row: pd.Series) -> str:
         target = f"{prefix.rstrip('_.')}: " if prefix else ""
         lines.append(target + words + ("" if chance is None else f" {chance:.0%}"))
     return "\n".join(lines)
-
-
-@dataclass(frozen=True)
-class PredictionWriter:
-    """Writes predictions to ``out`` a part at a time, and draws them into ``pictures``."""
-
-    task: FittedTask
-    answers: Target
-    out: Output | None
-    pictures: Output | None
-
-    @property
-    def _suffixes(self) -> tuple[str, ...]:
-        return self.answers.suffixes
-
-    def check(self, source: Any) -> None:
-        """Refuse a destination that cannot be used, before anything is predicted."""
-        if self.out is not None:
-            writers.check_destination(self.out.path, source, self._suffixes)
-            self.out.check()
-        if self.pictures is not None and not self.task.extras.draw:
-            raise RungError(
-                "--pictures is for boxes, masks, points and reconstructed images. This run of the "
-                f"task {self.task.name} has none."
-            )
-        if self.pictures is not None and self.pictures.path.is_file():
-            raise RungError(f"--pictures takes a folder, and {self.pictures.path} is a file.")
-
-    @contextmanager
-    def opened(self) -> Iterator[Callable[[pd.DataFrame, Examples, np.ndarray, np.ndarray], None]]:
-        """Open the output, and give a function to call with each part."""
-        out = self.out
-        if out is None or out.path.suffix.lower() in self._suffixes:
-            yield partial(self._write_part, None)
-            return
-        with out.replacing() as path, writers.table_writer(path) as write:
-            yield partial(self._write_part, write)
-
-    def _write_part(
-        self,
-        write: Callable[[pd.DataFrame], None] | None,
-        table: pd.DataFrame,
-        examples: Examples,
-        rows: np.ndarray,
-        values: np.ndarray,
-    ) -> None:
-        """``values`` are the predictions for ``rows``, the examples that could be read."""
-        task, answers, out = self.task, self.answers, self.out
-        if write:
-            write(table)
-        elif out:
-            answers.write(out, examples, rows, values)
-        if self.pictures and (draw := task.extras.draw):
-            drawn = (draw(examples, *pair, None) for pair in zip(rows, values, strict=True))
-            paths = files_for(examples.ids[rows], self.pictures.path, ".jpg")
-            save_images(drawn, paths, self.pictures.overwrite)
 
 
 def as_text(texts: list[str]) -> str:
