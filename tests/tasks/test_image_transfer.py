@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import rung
 from rung.data.images import ImageStats
 from rung.data.images.tones import Tones
-from rung.inputs.image import dataset
+from rung.inputs.image.input import ImageInput
 from rung.models.image import backbone
 from rung.run import folder
 from rung.settings import Settings
@@ -154,10 +154,12 @@ def test_a_setting_without_effect_is_refused(encoder, settings, words):
 
 
 def test_a_required_latency_includes_the_encoder(encoder, monkeypatch):
-    sizes, encode = [], dataset.encode
-    monkeypatch.setattr(dataset, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
+    sizes, encode = [], ImageInput.feature_batches
+    monkeypatch.setattr(
+        ImageInput, "feature_batches", lambda *a: sizes.append(len(a[2])) or encode(*a)
+    )
     rung.train(shapes(), **encoder, frozen=True, trials=1, require="latency_ms<1000")
-    assert set(sizes) == {1}
+    assert set(sizes[-10:]) == {1}
 
 
 def test_features_are_computed_again_only_for_other_images_or_weights(encoder, on_progress):

@@ -88,6 +88,14 @@ class _TargetsFormatter:
                 for key, part in target.region(covering, row).items():
                     by_target = output.get(key, {}) | {name: part}
                     output[key] = by_target if self.only is None else part
+        for name, target in self.by_name.items() if decision.quantiles else ():
+            levels = (
+                {} if target.places else self.answers.quantiles(predictions, target.heads.start)
+            )
+            for row, output in enumerate(outputs if levels else ()):
+                part = {level: float(values[row]) for level, values in levels.items()}
+                by_target = output.get("quantiles", {}) | {name: part}
+                output["quantiles"] = by_target if self.only is None else part
         return outputs
 
     def _output(self, chosen: list[float], values: list[float]) -> Output:
@@ -105,6 +113,9 @@ class _TargetsFormatter:
         for name, target in self.by_name.items():
             for key, kind in (_SET if target.places else _INTERVAL).items():
                 schemas.setdefault(key, {})[name] = {"type": kind, "description": "With coverage."}
+            if self.answers.decision.quantiles and not target.places:
+                by_level = {"type": "object", "additionalProperties": {"type": "number"}}
+                schemas.setdefault("quantiles", {})[name] = by_level
         return {
             key: {"type": "object", "properties": parts} if self.only is None else parts[self.only]
             for key, parts in schemas.items()

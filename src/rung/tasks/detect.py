@@ -285,6 +285,6 @@ TASK = Task(
     SceneInput,
     Boxes,
     (Detector,),
-    {*SETTINGS, *settings_checks.BOXES},
+    {*SETTINGS, *settings_checks.BOXES, "threshold"},
     {*settings_checks.SUPPRESSION},
 )

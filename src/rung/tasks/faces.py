@@ -417,6 +417,6 @@ TASK = Task(
     FaceInput,
     Identities,
     (FaceEmbedder,),
-    {*SETTINGS, *settings_checks.FACES},
+    {*SETTINGS, *settings_checks.FACES, "threshold"},
     {"detector"},
 )

@@ -1,7 +1,7 @@
 """Inference: a stored run's predictions, explanations and samples on new data."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
@@ -39,7 +39,7 @@ from rung.workflows.predict.writers import OutputWriter, write_samples
 _OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
 _OF_ONE_FILE |= {*settings_checks.LARGE}
 _AT_PREDICTION = {*settings_checks.LARGE, *settings_checks.DECODING, *settings_checks.SUPPRESSION}
-_AT_PREDICTION |= {"detector"}
+_AT_PREDICTION |= {"detector", *settings_checks.DECISIONS}
 """The settings that some task's trained run may still be given."""
 
 
@@ -67,11 +67,15 @@ class Predictor:
         }:
             validate_settings(changes)
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
-        foreign = sorted(_AT_PREDICTION - kind.at_prediction)
+        own = {*kind.at_prediction, *(kind.settings & {*settings_checks.DECISIONS})}
+        foreign = sorted(_AT_PREDICTION - own)
         settings_checks.refuse(validate_settings(changes), foreign, f"a run of {kind.name}")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validate_settings(kept | changes)
         task = kind.restore(stored.state, settings, module)
+        if changes.keys() & {*settings_checks.DECISIONS}:
+            decision = task.target.overridden(stored.manifest.decision, settings)
+            stored = replace(stored, manifest=replace(stored.manifest, decision=decision))
         return cls(stored, settings, task.decided(stored.manifest.decision), stored.model(task))
 
     @cached_property
