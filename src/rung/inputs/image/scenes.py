@@ -182,8 +182,7 @@ class SceneInput(augmentation.AugmentedImages, Input[Frames]):
         annotated = kind_of(source, settings.changed(task=None, target=())) not in (None, "tags")
         is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
         if annotated and not (keep or is_folder):
-            scenes = target.list_scenes(source, settings)
-            return replace(scenes, listing=replace(scenes.listing, notes=()), marks=())
+            return target.list_scenes(source, settings).to_predict()
         files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
         if not annotated:
             return Scenes(files, ())
