@@ -239,7 +239,6 @@ class FaceEmbedder(SceneModel[Identities]):
 
     min_dev_rows = sys.maxsize  # A sample of dev would hold few pairs.
     input: FaceInput
-    schema = property(lambda self: self.target)
 
     def extras(self) -> Extras:
         return Extras(baselines=self.baselines, figures=self.worst_pairs, reword=_reword)

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.targets.boxes import Boxes
-
-__all__ = ["Boxes"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.tasks.detect import MODELS, TASK
-
-__all__ = ["MODELS", "TASK"]

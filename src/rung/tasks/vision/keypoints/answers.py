@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.targets.points import Points
-
-__all__ = ["Points"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.targets.masks import Masks
-
-__all__ = ["Masks"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.tasks.segment import MODELS, TASK
-
-__all__ = ["MODELS", "TASK"]
