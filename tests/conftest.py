@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,3 +53,17 @@ def on_progress():
             logger.setLevel(logging.NOTSET)
 
     return watching
+
+
+@pytest.fixture
+def call(capsys, monkeypatch):
+    """Run the command line in this process. It gives the status, the output and the errors."""
+    from rung.cli import main
+
+    def calling(*words):
+        monkeypatch.setattr(sys, "argv", ["rung", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return calling

@@ -6,7 +6,6 @@ import pytest
 
 import rung
 from rung import RungError
-from rung.cli import main
 from rung.core.records import Head
 from rung.metrics import Decision, Rule, covering, find_metric
 from rung.metrics.classes import choose
@@ -55,7 +54,7 @@ def test_costs_fill_the_matrix_by_true_and_then_predicted_class(given, head, exp
     ("given", "head", "words"),
     [
         ({"fn": 5}, THREE, "TRUE:PREDICTED"),
-        ({"maybe:no": 5}, TWO, "The classes are 'no' and 'yes'"),
+        ({"maybe:no": 5}, TWO, "The classes are 'no', 'yes'"),
         ({"yes:yes": 5}, TWO, "right answer"),
         ({"fn": 0, "fp": 0}, TWO, "no mistake"),
         ({"fn": 5}, Head("y", "regression"), "for classes"),
@@ -122,15 +121,15 @@ def test_several_classes_are_chosen_by_cost_in_every_route():
         run.predict(data, threshold=0.3)
 
 
-def test_a_threshold_stands_as_given_in_training_and_in_predicting(churn, capsys):
+def test_a_threshold_stands_as_given_in_training_and_in_predicting(churn, call):
     new = customers(200, seed=2)
     run = rung.train(customers(600), "left", threshold=0.8, metric="f1", **QUICK)
     assert run.summary.thresholds == {"left": 0.8}
     for answers, threshold in (run.predict(new), 0.8), (churn.predict(new, threshold=0.6), 0.6):
         assert ((answers["prediction"] == "yes") == (answers["probability_yes"] > threshold)).all()
     new.to_csv("new.csv", index=False)
-    assert main(["predict", str(churn.path), "new.csv", "--threshold", "0.999"]) == 0
-    assert ",yes," not in capsys.readouterr().out
+    status, printed, _ = call("predict", churn.path, "new.csv", "--threshold", "0.999")
+    assert status == 0 and ",no," in printed and ",yes," not in printed
     assert churn.evaluate(new, threshold=0.999).scores["recall"].value == 0
 
 
@@ -141,9 +140,9 @@ def test_another_threshold_takes_no_class_out_of_a_set():
     assert (after >= before).all() and after[np.arange(21), choose(chances, 0.8)].all()
 
 
-def test_the_flags_reach_the_settings():
+def test_the_flags_reach_the_settings(call):
     customers(400).to_csv("churn.csv", index=False)
     quick = [f"--set={key}={value}" for key, value in QUICK.items()]
     flags = ["--target", "left", "--cost", "fn=3", "--cost", "fp=2", "--out", "run"]
-    assert main(["train", "churn.csv", *flags, *quick]) == 0
+    assert call("train", "churn.csv", *flags, *quick)[0] == 0
     assert rung.load("run").summary.thresholds == {"left": pytest.approx(0.4)}

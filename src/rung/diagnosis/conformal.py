@@ -47,35 +47,36 @@ def _fit_classes(rule: Rule, labels: np.ndarray, probabilities: np.ndarray) -> C
 
 
 def _fit_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
-    """With examples to spare, some learn how misses vary with the prediction; the rest rank."""
-    misses, spare = truth - values, int(SPREAD_SHARE * len(truth))
-    shape = _power_law(truth, values)
+    """Misses grow with a power of the prediction, unless bins of it foretell them clearly better.
+
+    Bins take examples of their own to learn from, and the rest rank.
+    """
+    misses, shape, spare = truth - values, _power_law(truth, values), int(SPREAD_SHARE * len(truth))
     if (bins := min(spare // SPREAD_BIN, MAX_SPREAD_BINS)) >= 2 and misses.any():
         learning, ranking = np.split(np.random.default_rng(seed).permutation(len(truth)), [spare])
         parts = np.array_split(learning[np.argsort(values[learning], kind="stable")], bins)
         knots, first = np.unique([np.median(values[part]) for part in parts], return_index=True)
         sizes = np.abs(misses)
-        spreads = np.maximum([sizes[part].mean() for part in parts], sizes.mean() / 200)[first]
-        # Beyond the outer bins, misses go on growing as the power law says.
-        ends = np.array([knot for knot in shape.knots if not knots[0] <= knot <= knots[-1]])
-        nearest = ends.clip(knots[0], knots[-1])
-        outer = np.interp(nearest, knots, spreads) * shape.spread(ends) / shape.spread(nearest)
-        pairs = sorted(zip([*knots.tolist(), *ends.tolist()], [*spreads, *outer], strict=True))
-        shape = Conformal(
-            knots=tuple(k for k, _ in pairs), spreads=tuple(float(s) for _, s in pairs)
-        )
-        misses, values = misses[ranking], values[ranking]
+        spreads = np.maximum([sizes[part].mean() for part in parts], sizes.mean() / 20)[first]
+        binned = Conformal(knots=tuple(knots.tolist()), spreads=tuple(spreads.tolist()))
+        if _likeliest([shape, binned], sizes[ranking], values[ranking]) is binned:
+            shape, misses, values = binned, misses[ranking], values[ranking]
     scores = misses / shape.spread(values)
     if len(scores) < MIN_SIGNED:
         return _with_quantiles(shape, np.abs(scores), len(scores))
     return signed_quantiles(scores, shape)
 
 
-def _power_law(truth: np.ndarray, values: np.ndarray) -> Conformal:
-    """For a target that is never negative: misses that grow with a power of the prediction.
+def _likeliest(shapes: Sequence[Conformal], sizes: np.ndarray, values: np.ndarray) -> Conformal:
+    """The first shape, unless another makes misses of these sizes clearly likelier (Laplace)."""
+    spreads = [shape.spread(values) for shape in shapes]
+    losses = [np.log(s).sum() + len(s) * np.log(np.mean(sizes / s) + 1e-300) for s in spreads]
+    losses[0] -= CLEARLY_LIKELIER
+    return shapes[int(np.argmin(losses))]
 
-    The power is the likeliest of a few under a Laplace law, and zero unless clearly better.
-    """
+
+def _power_law(truth: np.ndarray, values: np.ndarray) -> Conformal:
+    """For a target that is never negative: misses that grow with a power of the prediction."""
     sizes = np.abs(truth - values)
     if len(truth) < MIN_SIGNED or truth.min() < 0 or values.max() <= 0 or not sizes.any():
         return Conformal()
@@ -85,10 +86,7 @@ def _power_law(truth: np.ndarray, values: np.ndarray) -> Conformal:
         Conformal(knots=tuple(knots.tolist()), spreads=tuple((knots**power).tolist()))
         for power in POWERS
     ]
-    spreads = [np.ones(len(values)), *(shape.spread(values) for shape in shapes)]
-    losses = [np.log(s).sum() + len(s) * np.log(np.mean(sizes / s)) for s in spreads]
-    losses[0] -= CLEARLY_LIKELIER
-    return [Conformal(), *shapes][int(np.argmin(losses))]
+    return _likeliest([Conformal(), *shapes], sizes, values)
 
 
 def signed_quantiles(scores: np.ndarray, shape: Conformal) -> Conformal:

@@ -36,6 +36,7 @@ class Start:
     changes: tuple[str, ...] = ()
     format: int = FORMAT
     known: tuple[str, ...] = ()
+    task: str | None = None
 
 
 @dataclass(frozen=True)

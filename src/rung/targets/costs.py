@@ -63,5 +63,5 @@ def _unknown_key(key: str, heads: Sequence[Head]) -> str:
     return (
         f"--cost cannot place {key!r}. For {head.name!r} it takes {forms}, as in "
         f"'{head.classes[1]}:{head.classes[0]}=5'. The classes are "
-        f"{listing(head.classes, most=20)}, and {ANY} is any of them."
+        f"{listing(head.classes, most=20)}. {ANY} is any of them."
     )

@@ -25,12 +25,14 @@ class PriorRun:
 
     A task takes its preprocessing and its pretrained weights from ``state``: not from today's
     defaults, and never from a download. ``settings`` are those that the run was given, and
-    ``file_groups`` the groups of files that its split kept together.
+    ``file_groups`` the groups of files that its split kept together. Its ``task`` is not inferred
+    again, since the rules for that may have changed.
     """
 
     state: State
     settings: Mapping[str, Any]
     file_groups: np.ndarray | None = None
+    task: str | None = None
 
     def agrees(self, settings: Settings, *names: str) -> bool:
         """Whether these settings are as the run had them. A round of ``improve`` changes some."""

@@ -48,7 +48,8 @@ def task_for(source: Any, settings: Settings) -> Task:
 def read(sources: Sources, settings: Settings) -> tuple[Task, Raw]:
     """Read the data with the task that the settings name, or else with the one that it suits."""
     sources = with_split_files(sources, settings)
-    name, reader = (settings.task, None) if settings.task else infer_and_read(sources, settings)
+    known = settings.task or (sources.prior and sources.prior.task)
+    name, reader = (known, None) if known else infer_and_read(sources, settings)
     (task := find_task(name)).check_settings(settings)
     raw = (reader or task.read)(sources, settings)
     return task, replace(raw, prior=sources.prior, module=sources.module)

@@ -110,7 +110,9 @@ def fit_in(
     settings = prepared.settings.changed(**own_sets, **plan.counts)
     prepared, data = replace(prepared, settings=settings), place(sources.data)
     keep_state(path, prepared.task)
-    journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
+    journal.start(
+        Start(data, prepared.fingerprint, settings.given(), changes, task=prepared.task.name)
+    )
     with stop_on_interrupt(train_context.stop):
         trainer = partial(journal.train, prepared.task, prepared.trainer(train_context))
         fitted, searched = run_search(prepared, plan, trainer, train_context)

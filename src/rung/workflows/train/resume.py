@@ -81,7 +81,8 @@ def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
         parts = by_part(load(path.read_bytes()))
     except (OSError, KeyError, SafetensorError, ValueError) as error:
         raise RungError(f"{path} is damaged. Start a new run with another --out.") from error
-    return PriorRun(State(data, parts.get("tensors", {}), parts.get("initial", {})), start.settings)
+    state = State(data, parts.get("tensors", {}), parts.get("initial", {}))
+    return PriorRun(state, start.settings, task=start.task)
 
 
 def prior_run(stored: folder.Stored) -> PriorRun:
@@ -89,7 +90,8 @@ def prior_run(stored: folder.Stored) -> PriorRun:
     initial = stored.arrays(folder.INITIAL) if (stored.path / folder.INITIAL).is_file() else {}
     state = replace(stored.state, initial=initial.get(folder.SHARED, {}))
     groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")
-    return PriorRun(state, stored.manifest.settings, None if groups is None else groups.numpy())
+    file_groups = None if groups is None else groups.numpy()
+    return PriorRun(state, stored.manifest.settings, file_groups, stored.manifest.task)
 
 
 def check_same_data(run: Path, start: Start, prepared: Prepared, module: Module | None) -> None:
