@@ -84,6 +84,7 @@ def test_a_broken_file_or_a_missing_extra_is_named(read, monkeypatch, name, modu
 def test_r_s_write_table(read, plain):
     text = '"name" "spend"\n"1" "New York" 1.5\n"2" "a \\"b\\" c" NA\n"3" "x,y" 3\n"4" "z" 2\n'
     table = plain(read(text, "a.txt"))
+    assert plain(read(text.replace("\n", "  \n"), "a.txt")) == table
     assert table["name"] == ["New York", 'a "b" c', "x,y", "z"]
     assert table["spend"] == [1.5, None, 3, 2]
 

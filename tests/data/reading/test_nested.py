@@ -82,6 +82,7 @@ def test_one_later_row_has_training_s_columns(read, plain):
 
 def test_a_column_takes_its_parts_with_it(read):
     assert list(read(ROWS, skip=["user", "vector"]).columns) == ["genres", "y"]
+    assert "user.age" not in read(ROWS, settings={"type": {"user": "text"}}).columns
     table = read(ROWS, cells=["vector"])
     assert table.cells["vector"][0] == ROWS[0]["vector"] and "vector[0]" not in table.columns
     with pytest.raises(RungError, match=r"--target for each part: 'vector\[0\]'"):

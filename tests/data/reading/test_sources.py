@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from rung.core.errors import RungError
 from rung.data.memory import Capacity
 from rung.data.reading import delimited, is_table, read_table, sheet
+from rung.data.reading.streams import decode_text
 from rung.data.table import find_column
 from rung.settings import Reading
 from tests.seeded import seeded
@@ -140,6 +141,8 @@ def test_later_files_may_be_laid_out_likewise(read, plain, name):
         ("utf-8", ["\x1b[31mred\x1b[0m", "é§¶", "Ã©"]),
         ("utf-8", ["é", "a", "b"]),
         ("utf-8", ["Москва", "Омск", "Тверь"]),
+        ("utf-8", ["Ж", "М", "Ж"]),
+        ("utf-8", ["60 ℃, 72 µm", "👨‍🎨 ✅", "№ 11"]),
         ("euc_kr", ["서울", "부산", "대구"]),
     ],
 )
@@ -150,7 +153,7 @@ def test_encodings(read, plain, encoding, words):
 
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("cp1252", ["España", "Nîmes"]), ("cp1250", ["Łódź", "Radom"]), ("utf-8", ["Ж", "М"])],
+    [("cp1252", ["España", "Nîmes"]), ("cp1250", ["Łódź", "Radom"])],
 )
 def test_an_encoding_is_right_or_else_reported_and_can_be_named(
     read, plain, notes, encoding, words
@@ -188,6 +191,19 @@ def test_finding_the_header(read, text, header, rows):
     table = read(text)
     assert [name.replace(" ", "_") for name in table.header] == header.split()
     assert table.rows == rows
+
+
+WORDS = "Омск Αθήνα Łódź İzmir Huế 好评 差评 さいたま 서울 القاهرة חיפה दिल्ली ไทย €100 ¥1 £8 — 🙂"
+
+
+@seeded(200)
+@given(
+    st.lists(st.sampled_from(WORDS.split()) | st.text(st.characters(codec="utf-8"), max_size=4)),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_valid_utf8_is_always_read_as_such(words, encoding):
+    content = "".join(f"{n},{word}\n" for n, word in enumerate(words)).encode(encoding)
+    assert decode_text(content, "a.csv", Reading())[1] == "utf-8"
 
 
 def test_settings_overrule_what_is_found(read):
@@ -338,7 +354,7 @@ def test_any_cells_come_back_from_any_dialect(
     path, (separator, decimal) = tmp_path_factory.getbasetemp() / "any.csv", marks
     dialect = {"sep": separator, "decimal": decimal, "quoting": quoting, "lineterminator": "\r\n"}
     frame.to_csv(path, index=False, encoding=encoding, **dialect)
-    reading = Reading(encoding=encoding, na_values=[])  # Too short to show it.
+    reading = Reading(na_values=[])
     city, price = read_table(path, reading, capacity=capacity).columns.values()
     assert [city.levels[code] for code in city.values.tolist()] == frame["city"].tolist()
     np.testing.assert_array_equal(price.values, frame["price"])

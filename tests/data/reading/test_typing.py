@@ -224,7 +224,7 @@ def test_another_currency_or_a_mix_is_refused_by_name(read):
     training = read("price,y\n$1.50,a\nUSD 2,b\n")
     assert read("price,y\n3 US$,a\n4,b\n", like=training).columns["price"].values.tolist() == [3, 4]
     with pytest.raises(RungError, match=r"is in '¥', and the training file's was in '\$'"):
-        read(pd.DataFrame({"price": ["¥150"], "y": "a"}), like=training)
+        read("price,y\n¥150,a\n", like=training)
     with pytest.raises(RungError, match=r"mixes the currencies '\$', '€'"):
         column(["$1", "2 EUR"])
 

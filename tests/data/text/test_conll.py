@@ -192,7 +192,7 @@ def test_any_sentences_come_back_with_their_entities(tmp_path_factory, drawn, sc
     lines = (map(row.format, own, tags(one, scheme)) for own, one in zip(words, drawn, strict=True))
     text = gap.join("".join(f"{line}\n" for line in block) for block in lines)
     found, _ = read_sentences(
-        written(tmp_path_factory.getbasetemp() / "any.conll", text), Reading(encoding="utf-8")
+        written(tmp_path_factory.getbasetemp() / "any.conll", text), Reading()
     )
     assert [one.words for one in found] == words
     assert [one.tags for one in found] == [tags(phrases, "IOB2") for phrases in drawn]

@@ -24,7 +24,7 @@ def test_only_line_ends_end_lines(encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("a longer\0 text!", "not look like text"), ("a" * 99, "a part")]
+    ("text", "message"), [("a long\0 text", "not look like text"), ("a" * 99, "a part")]
 )
 def test_binary_and_huge_files_are_refused(text, message, monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 50)

@@ -85,6 +85,8 @@ def by_rows(form):
             ids = {"ids": {"sentence_id": n}, "kaggle": {"Sentence #": "" if place else f"S: {n}"}}
             rows.append(ids.get(form, {}) | {"Word": word, "POS": "NN", "Tag": tag})
         rows += [{}] * (form == "blank")
+    if form == "ids":
+        rows.insert(2, {})  # Beside the sentences' ids, a blank row means nothing.
     text = pd.DataFrame(rows).to_csv(index=False)
     Path("a.csv").write_text(text.replace("\n,,\n", "\n\n"), encoding="utf-8")
     return Path("a.csv")
@@ -154,7 +156,7 @@ def test_any_spans_come_back_with_their_characters(tmp_path_factory, drawn, form
             text += letters + gap
         texts.append(text), spans.append(own)
     path = span_file(tmp_path_factory.getbasetemp(), form, texts, spans)
-    sentences, _ = read_tagged(path, Settings(encoding="utf-8"), None)
+    sentences, _ = read_tagged(path, Settings(), None)
     for sentence, text, own in zip(sentences, texts, spans, strict=True):
         found = [
             (len("".join(sentence.words[:a])), "".join(sentence.words[a:b]), label)

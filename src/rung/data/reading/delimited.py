@@ -124,7 +124,7 @@ class Records:
 
     def _reader(self, lines: Iterator[str], strict: bool) -> Iterator[list[str]]:
         if self.separator == " ":  # R puts a backslash before a quote within a cell.
-            lines = (line.replace('\\"', '""') for line in lines)
+            lines = (line.replace('\\"', '""').rstrip(" \n") + "\n" for line in lines)
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
 
 
@@ -326,7 +326,7 @@ def _separator(lines: list[str], known: Known | None) -> str:
 
 def _is_from_r(lines: list[str]) -> bool:
     """Whether the header is as R's ``write.table`` has it: quoted names with spaces between."""
-    return bool(lines and re.fullmatch(r'"[^"]*"(?: "[^"]*")+\n?', lines[0]))
+    return bool(lines and re.fullmatch(r'"[^"]*"(?: "[^"]*")+', lines[0].strip()))
 
 
 def _known_separator(splits: dict[str, list[list[str]]], known: Known) -> str | None:

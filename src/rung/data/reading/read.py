@@ -299,7 +299,9 @@ def _wanted(
         _position(name, sheet)
     given = {_position(name, sheet): kind for name, kind in reading.type.items()}
     skipped = sheet.with_inner(_position(name, sheet) for name in skip)
-    skipped |= sheet.with_inner(needed) - needed  # The parts of a target are no inputs.
+    # A target's parts are no inputs, and nor are those of a column that is to be read whole.
+    whole = needed | (given.keys() & sheet.hidden)
+    skipped |= sheet.with_inner(whole) - whole
     skipped |= (sheet.rare.keys() | sheet.hidden) - given.keys() - needed
     given = {at: column.kind for at, column in sheet.declared.items()} | given
     return {at: given.get(at) for at in range(len(sheet.names)) if at not in skipped}

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -112,24 +113,22 @@ def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
         return codecs.lookup(reading.encoding).name
     from charset_normalizer import from_bytes
 
-    if is_cut := len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
+    if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
         sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
-    match = from_bytes(
-        sample,
-        threshold=0.1,  # With more mess allowed, Russian and Greek UTF-8 lose to GB 18030.
-        cp_exclusion=["ascii"] if is_cut else None,  # A start cannot show that all is ASCII.
-        preemptive_behaviour=False,  # A "charset=" in a cell is just data.
-    ).best()
-    if match is None:
+    matches = from_bytes(sample, threshold=math.inf, preemptive_behaviour=False)
+    # With no threshold, valid UTF-8 is always a match. Its rank is only its likeness to prose.
+    if any(match.encoding in ("ascii", "utf_8") for match in matches):
+        return "utf-8"
+    if (match := matches.best()) is None or "\0" in str(match):
         raise not_text(path)
     return codecs.lookup(match.encoding).name
 
 
 def encoding_doubt(encoding: str, reading: Reading) -> str | None:
     """What to tell the user where the encoding is a guess among code pages."""
-    if reading.encoding or encoding.startswith(("utf", "ascii")):
+    if reading.encoding or encoding.startswith("utf"):
         return None
-    return f"Read the text as {encoding}. If letters look wrong, try --encoding utf-8 or cp1252."
+    return f"Read the text as {encoding}. If letters look wrong, name its encoding with --encoding."
 
 
 def not_text(path: object) -> RungError:

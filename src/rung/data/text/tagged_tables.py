@@ -118,7 +118,7 @@ def _span(item: Any) -> CharacterSpan | None:
         return None
     if type(item[0]) is not int or type(item[1]) is not int:
         return None
-    return CharacterSpan(item[0], item[1], item[2], text if isinstance(text, str) else None)
+    return CharacterSpan(item[0], item[1], item[2].strip(), text if isinstance(text, str) else None)
 
 
 def _items(cell: Any) -> list[Any]:
@@ -252,8 +252,8 @@ def _from_lists(table: RawTable, columns: TableColumns) -> list[Sentence]:
 def sentences_of_rows(table: RawTable, columns: TableColumns) -> list[Sentence]:
     """The sentences of a table with a row for each word, with their tags if it has those.
 
-    One ends at a blank row, or where the id of a sentence or document changes. With neither, it
-    ends at a full stop.
+    One ends where an id changes. If no id is the sentence's own, it also ends at a blank row or, in
+    a table with none, at a full stop.
     """
     words = [*map(format_cell, table.cells[columns.words])]
     tags = [*map(format_cell, table.cells.get(columns.tags, ()))]
@@ -265,9 +265,10 @@ def sentences_of_rows(table: RawTable, columns: TableColumns) -> list[Sentence]:
         if not _TAGS.search(name)
     }
     blank = [not word and not (tags and tags[row]) for row, word in enumerate(words)]
-    breaks = [*runs.values(), blank]
-    if not any(map(_SENTENCE.search, runs)) and not any(blank):
-        breaks.append([False, *(word in _SENTENCE_ENDS for word in words[:-1])])
+    breaks = list(runs.values())
+    if not any(map(_SENTENCE.search, runs)):
+        stops = [False, *(word in _SENTENCE_ENDS for word in words[:-1])]
+        breaks.append(blank if any(blank) else stops)
     numbers = list(accumulate(map(any, zip(*breaks, strict=True))))
     by_document = next((runs[name] for name in runs if _DOCUMENT.search(name)), [0] * len(words))
     documents, sentences = list(accumulate(by_document)), []
