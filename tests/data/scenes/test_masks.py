@@ -249,6 +249,12 @@ def test_classes_have_the_names_that_the_export_gives(name, content, spelling, t
         assert read(source)[1].names(named) == ("sky", "a: b", "car")
 
 
+def test_a_stray_line_among_the_names_is_refused(tmp_path):
+    made.text(made.masks(tmp_path, SCENES) / "labelmap.txt", "My classes\nsky:0,0,0::")
+    with pytest.raises(RungError, match=r"'My classes' in .* is not a class and a colour"):
+        read(tmp_path)
+
+
 def test_masks_in_a_parquet_file_of_the_hub(tmp_path):
     made.masks(tmp_path / "files", SCENES)
     columns = {

@@ -421,6 +421,8 @@ def test_shapes_that_no_task_learns_are_named(tmp_path):
     ("files", "words"),
     [
         ({"a/1.json": "{}", "b/2.json": "{}"}, r"1\.json in .* seems to annotate"),
+        ({"annotations.xml": ""}, "annotations.xml in .* is empty"),
+        ({"t.csv": 'file,a\na/1.png,"[{""x"": 1, ""original_width"": 9}]"'}, "column of shapes"),
         ({"via.json": '{"1.png9": {"regions": []}}'}, "via.json in .* --task image"),
         ({"t.csv": "file,EncodedPixels\na/1.png,1 3\nb/2.png,4 2\n"}, "column of shapes"),
     ],
@@ -452,6 +454,8 @@ def test_dots_that_count_things_are_no_keypoints(tmp_path):
         ("cvat", "box", "xtl", "left", "lacks the key 'xtl', so it is not CVAT's XML"),
         ("cvat", "mask", 'rle="', 'rle="9999999999, ', "A mask of 000.png .* damaged"),
         ("json", "box", '"width"', '"w"', "lacks the key 'width'"),
+        ("csv", "box", '"[{', '"[[{', "The 'label' of .*000.png .* is not a list of regions"),
+        ("cvat", "box", 'label="red"', 'label=" "', "An object of .* has no label"),
         ("json", "mask", '"rle": [', '"rle": [255,', "damaged"),
         ("labelme", "polygon", '"points": [', '"points": [[1, "x"],', "Shape 1 in .*000.json"),
         ("yolo", "points", "[2, 3]", "[3, 3]", "Line 1 of .* 3 points of 3 numbers"),

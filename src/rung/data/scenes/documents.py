@@ -79,6 +79,10 @@ def join_documents(layout: FolderLayout, documents: Mapping[str, Document]) -> S
                     f"{homes[shown]} and {name} in {layout.source} both annotate {shown}. Give "
                     "the file to read, and others with --dev or --test."
                 )
+            if any(not (shape.label or shape.points) for shape in image.marks.shapes):
+                raise RungError(
+                    f"An object of {image.path} in {layout.everything[name]} has no label."
+                )
             absent = Absent(f"{image.path}, which {layout.everything[name]} lists, does not exist.")
             splits = (
                 split for split in (image.part, part, part_of(image.path)) if split is not None

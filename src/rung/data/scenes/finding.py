@@ -38,7 +38,7 @@ from rung.data.scenes.yolo import (
     stated_root,
     stray_labels,
 )
-from rung.data.trees import File, Folder, is_tree, start_of
+from rung.data.trees import File, Folder, is_tree, size_of, start_of
 from rung.settings import Settings
 
 _Reader = Callable[[File, Settings, bool], Document | None]
@@ -296,6 +296,9 @@ def _refuse_unread(origin: _Source) -> None:
             f"No label file in {layout.source} has the name of an image: {stray} has not, and "
             f"{layout.images[0]} needs {stem_of(layout.images[0])}.txt."
         )
+    for name in layout.ending(".json", ".xml")[:MAX_FILES]:
+        if not size_of(layout.everything[name]):
+            raise RungError(f"{name} in {origin} is empty. Export the annotations again. {way}")
     if unread := _unread_annotations(layout):
         raise RungError(
             f"{unread} in {origin} seems to annotate the images, in a format that rung does not "

@@ -9,6 +9,7 @@ import numpy as np
 from rung.core.errors import RungError, listing
 from rung.data.images import IMAGES
 from rung.data.media.locating import local_path
+from rung.data.reading.cells import format_cell
 from rung.data.reading.label_studio import Item, Result, read_export
 from rung.data.scenes.documents import Document, ListedImage, expecting
 from rung.data.scenes.record import (
@@ -25,7 +26,9 @@ from rung.data.scenes.shapes import group_points
 from rung.data.trees import File
 from rung.settings import Settings
 
-_DRAWN = ("rectangle", "polygon", "ellipse", "keypoint", "brush", "magicwand", "bitmask", "vector")
+_PLACES = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
+_ANSWERS = ("choices", "taxonomy", "textarea", "rating", "number", "datetime", "labels")
+"""An answer about one region repeats that region's place."""
 _CHANNELS, _OPAQUE = 4, 0.5
 
 
@@ -40,14 +43,16 @@ def read_label_studio(file: File, settings: Settings, named: bool) -> Document |
 
     def regions(item: Item) -> list[Result]:
         results = (result for result in item.results or () if result.name in wanted)
-        return [result for result in results if result.kind.removesuffix("labels") in _DRAWN]
+        return [r for r in results if r.kind not in _ANSWERS and not _PLACES.isdisjoint(r.value)]
 
-    if not any(map(regions, items)):
+    if not (drawn := {result.name for item in items for result in regions(item)}):
         return None
     field, images = _image_field(items, file, settings), []
     with expecting("Label Studio's export", file):
         for item in items:
             path = str(item.data[field])
+            if damaged := [name for name in drawn if item.data.get(name)]:
+                raise RungError(f"The {damaged[0]!r} of {path} in {file} is not a list of regions.")
             marks = _annotations(regions(item), f"A region of {path} in {file}", settings)
             images.append(ListedImage(path, marks, annotated=item.results is not None))
     return Document(images)
@@ -71,7 +76,7 @@ def _annotations(results: Sequence[Result], place: str, settings: Settings) -> A
     size = next(filter(None, sizes), RELATIVE)
     scale, shapes, points = np.divide(size, 100), [], list[tuple[Any, str, Point]]()
     for result in results:
-        for label in result.labels or [OBJECT]:
+        for label in map(format_cell, result.labels or [OBJECT]):
             if result.kind.startswith("keypoint"):
                 x, y = (scale * numbers(map(result.value.__getitem__, "xy"), place)).tolist()
                 points.append((result.parent, label, (x, y)))
@@ -100,7 +105,7 @@ def _shape(result: Result, label: str, scale: np.ndarray, place: str, settings: 
         return Shape(label, region=Polygons.ellipse(x, y, radii, place).rotate(degrees, (x, y)))
     if "rle" in value:
         return Shape(label, region=Bitmap(partial(_unpack, value, settings.max_pixels), place))
-    return Shape(label, other=kind)
+    return Shape(label, other=kind or "unnamed")
 
 
 def _unpack(value: Mapping[str, Any], max_pixels: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from rung.data.class_folders import TRAIN
 from rung.data.images.medium import Picture
 from rung.data.images.opening import open_image
 from rung.data.media.listing import Absent
-from rung.data.reading.cells import format_cell
+from rung.data.reading.cells import format_cell, level_key
 from rung.data.scenes.documents import expecting, parse_json
 from rung.data.scenes.layout import FolderLayout, part_of
 from rung.data.scenes.record import (
@@ -89,7 +89,7 @@ def _annotations(content: Any, file: File, reading: Reading) -> Annotations:
     shapes, points = list[Shape](), list[tuple[Any, str, Point]]()
     parts: dict[tuple[str, Any], list[Any]] = defaultdict(list)
     for number, item in enumerate(content["shapes"], 1):
-        place, kind = f"Shape {number} in {file}", item.get("shape_type") or "polygon"
+        place, kind = f"Shape {number} in {file}", level_key(item.get("shape_type")) or "polygon"
         if not (label := format_cell(item["label"])):
             raise RungError(f"{place} has no label.")
         pairs, group = [numbers(pair, place) for pair in item["points"]], item.get("group_id")

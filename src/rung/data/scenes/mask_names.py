@@ -52,9 +52,15 @@ def _read_table(file: File, reading: Reading) -> dict[int, str]:
 def _read_list(file: File, reading: Reading) -> dict[int, str]:
     """A class is known by its colour and, in masks that have none, by its place in the list."""
     lines = [line.strip() for line in read_lines(file, reading)]
+    lines = [line for line in lines if line and not line.startswith(("#", "```"))]
+    form = next(form for form in _LINES if not lines or any(re.fullmatch(form, n) for n in lines))
     by_place, by_colour = list[str](), {}
-    for line in (line for line in lines if line and not line.startswith("#")):
-        fields = next(filter(None, (re.fullmatch(form, line) for form in _LINES))).groupdict()
+    for line in lines:
+        if not (match := re.fullmatch(form, line)):
+            raise RungError(
+                f"The line {line!r} in {file} is not a class and a colour, as others are."
+            )
+        fields = match.groupdict()
         by_place.append(fields["name"].strip())
         if fields.get("r"):
             if max(colour := [int(fields[channel]) for channel in "rgb"]) > 255:

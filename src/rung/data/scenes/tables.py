@@ -16,7 +16,7 @@ from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.images.opening import header, upright_size
-from rung.data.media.head import Head, read_head
+from rung.data.media.head import Head, content_in, read_head
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
 from rung.data.media.locating import Home, part_of_table
@@ -56,8 +56,7 @@ def kind_in(head: Head, settings: Settings, are_ids: Callable[[list[str]], bool]
     """
     names, files = head.names, head.files(IMAGES)
     boxes, points = columns.box_columns(names), columns.point_columns(names)
-    other = columns.named(names, _SHAPES)
-    other = other if other and any(map(_NUMBERS.search, head.texts(other))) else None
+    other = next((name for name in names if _holds_shapes(name, head)), None)
     if not (files or boxes or points or other):
         return None
     taken = {*(boxes[1] if boxes else ()), *chain(*points.values())}
@@ -73,6 +72,15 @@ def kind_in(head: Head, settings: Settings, are_ids: Callable[[list[str]], bool]
     if mask_column(head):
         return "masks"
     return UNREAD if other and settings.target in ((), (other,)) else None
+
+
+def _holds_shapes(name: str, head: Head) -> bool:
+    """Whether a column is named for shapes and has several numbers a cell, or has regions."""
+    if columns.named([name], _SHAPES):
+        return any(map(_NUMBERS.search, head.texts(name)))
+    return any(
+        "original_width" in str(cell) for cell in head.columns[name][:5] if not content_in(cell)
+    )
 
 
 def read_tables(
