@@ -1,7 +1,6 @@
-"""Epoch budgets: how long a network trains in the general loop, by the data's size or by time.
+"""What a run may do, and the defaults that follow from it: batch sizes, trials and ensembles.
 
-Work is counted in the multiply-adds of forward passes, so a default plan never reads the clock.
-The setting ``compute`` multiplies what a run may do.
+``WORK`` is a default run on two cores, and the setting ``compute`` multiplies it.
 """
 
 import math
@@ -13,11 +12,8 @@ import numpy as np
 from rung.data.splits import Split
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan
-from rung.task.all_ranks import time_on_all_ranks
+from rung.task import Plan
 from rung.task.model import MIN_DEV_ROWS
-from rung.training.jobs import Job, TrainContext
-from rung.training.timing import TIMED_SECONDS
 
 WORK = 2.5e12
 """The size of a default run: one to two minutes on two cores."""
@@ -28,10 +24,6 @@ ITEM_WORK = 1e6
 MAX_EPOCHS_IN_A_BUDGET = 200
 SCORING_SHARE = 0.6
 """The time to score an example in float32, as a share of the time to train on it."""
-TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
-FINDER_STEPS = 71
-SPARE_SHARE = 0.08
-"""Of a budget: for the loss curves, checkpoints and the error of the timing."""
 
 
 _MIN_COMPUTE_FOR_LARGE_BATCHES, _MAX_BATCH_GROWTH, _MIN_STEPS_OF_LARGE_BATCHES = 8, 4, 2000
@@ -100,28 +92,6 @@ def train_sample(split: Split) -> int:
     The train rung need be no more exact than the dev rung that it is compared with.
     """
     return max(len(split.dev), MIN_DEV_ROWS)
-
-
-def affordable_epochs(
-    model: Any,
-    examples: Examples,
-    split: Split,
-    train_context: TrainContext,
-    recipe: Recipe,
-    seconds: float,
-    scoring_share: float = SCORING_SHARE,
-) -> float:
-    """The epochs of ``recipe`` that fit in ``seconds`` with its scoring, by a brief timing."""
-    job = Job("timing", recipe, 0, split.train, split.dev)
-    span = float(np.clip(TIMED_SHARE * seconds, TIMED_SECONDS, LONGEST_TIMING))
-    step, steps_per_epoch = time_on_all_ranks(model, examples, train_context, job, span)
-    scored = len(split.dev) + len(split.train_dev) + len(split.test)
-    scored += min(train_sample(split), len(split.train))
-    scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
-    scoring *= train_context.process_group.size  # Rank 0 scores alone.
-    finding = FINDER_STEPS / steps_per_epoch if recipe.learning_rate is None else 0
-    steps = (1 - SPARE_SHARE) * seconds / step
-    return steps / steps_per_epoch - scoring - finding
 
 
 def round_epochs(epochs: float) -> float:

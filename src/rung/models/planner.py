@@ -16,8 +16,15 @@ from rung.data.splits import Split
 from rung.models import budgets
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Model, Plan, ProbeBudget
-from rung.training.jobs import TrainContext
+from rung.task.all_ranks import time_on_all_ranks
+from rung.training.jobs import Job, TrainContext
 from rung.training.memory import reuse_freed_memory
+from rung.training.timing import TIMED_SECONDS
+
+TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
+FINDER_STEPS = 71
+SPARE_SHARE = 0.08
+"""Of a budget: for the loss curves, checkpoints and the error of the timing."""
 
 Shape = tuple[int, ...]
 
@@ -90,12 +97,19 @@ class Planner:
     def timed_epochs(
         self, recipe: Recipe, networks: float, scoring_share: float = budgets.SCORING_SHARE
     ) -> float:
-        """The epochs of ``recipe`` that fit the rest of the budget, if ``networks`` share it."""
+        """The epochs of ``recipe`` that ``networks`` can each train and score, as timed."""
         assert self.seconds is not None
         left = max(self.seconds - (perf_counter() - self.began), self.seconds / 4) / networks
-        return budgets.affordable_epochs(
-            self.model, self.examples, self.split, self.train_context, recipe, left, scoring_share
-        )
+        split, context = self.split, self.train_context
+        job = Job("timing", recipe, 0, split.train, split.dev)
+        span = float(np.clip(TIMED_SHARE * left, TIMED_SECONDS, LONGEST_TIMING))
+        step, steps_per_epoch = time_on_all_ranks(self.model, self.examples, context, job, span)
+        scored = len(split.dev) + len(split.train_dev) + len(split.test)
+        scored += min(budgets.train_sample(split), len(split.train))
+        scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
+        scoring *= context.process_group.size  # Rank 0 scores alone.
+        finding = FINDER_STEPS / steps_per_epoch if recipe.learning_rate is None else 0
+        return (1 - SPARE_SHARE) * left / step / steps_per_epoch - scoring - finding
 
     def plan(self, schedule: Schedule) -> Plan:
         """Choose the largest affordable size of ``schedule``, and its epochs."""

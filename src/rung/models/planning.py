@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rung.core.errors import RungError
-from rung.data.splits import Split
 from rung.models import budgets
-from rung.models.planner import Planner, Schedule, Shape
+from rung.models.planner import Schedule, Shape
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, ProbeBudget
-from rung.training.jobs import TrainContext
+from rung.task import ProbeBudget
 
 WORK = 0.4 * budgets.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
@@ -76,20 +74,6 @@ def sequence_schedule(sizes: SizeSchedule, settings: Settings) -> Schedule:
         whole_epochs=False,
         probing=ProbeBudget(regularise=_regularise, step_work=STEP_WORK),
     )
-
-
-def plan(
-    task: Any,
-    schedule: SizeSchedule,
-    examples: Examples,
-    split: Split,
-    seconds: float | None,
-    train_context: TrainContext,
-) -> Plan:
-    """For a task that is still one class."""
-    object.__setattr__(task, "target", task.answers)
-    planner = Planner(task, examples, split, seconds, train_context)
-    return planner.plan(sequence_schedule(schedule, task.settings))
 
 
 def _regularise(recipe: Recipe) -> dict[str, Any]:

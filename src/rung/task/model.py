@@ -157,7 +157,7 @@ class Model(ABC, Generic[InputT, TargetT]):
         """The graphs that export writes, and how ``predict`` runs on them."""
 
 
-def initial_network(model: Any, examples: Examples, job: Job) -> nn.Module:
+def initial_network(model: Model, examples: Examples, job: Job) -> nn.Module:
     """A job's network before its first step: a copy of the one it brings, or a seeded new one."""
     if job.initial is not None:
         return deepcopy(job.initial)
@@ -175,7 +175,7 @@ def loop_parts(
 
 
 def loop_trainer(
-    model: Any, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    model: Model, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
 ) -> Iterator[TrainResult]:
     """Train through the general loop, job after job."""
     for job in jobs:

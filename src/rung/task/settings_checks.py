@@ -87,7 +87,6 @@ _USED_BY = {
     "the task generative": GENERATIVE,
     "forecasts": FORECAST,
 }
-SPECIAL = tuple(name for names in _USED_BY.values() for name in names)
 
 
 def allow_only(settings: Settings, allowed: Set[str], data: str) -> None:
@@ -97,17 +96,6 @@ def allow_only(settings: Settings, allowed: Set[str], data: str) -> None:
         if allowed.isdisjoint(names) and (name := next((n for n in names if n in others), None)):
             raise RungError(f"The setting {name} is for {users}, and this data is {data}.")
     refuse(settings, others, data)
-
-
-def refuse_others(settings: Settings, data: str, allowed: Iterable[str]) -> None:
-    """Refuse any given setting that belongs to other tasks.
-
-    ``data`` names what this task reads, and ``allowed`` the special settings that it takes.
-    """
-    given = settings.given().keys() - set(allowed)
-    for users, names in _USED_BY.items():
-        if name := next((name for name in names if name in given), None):
-            raise RungError(f"The setting {name} is for {users}, and this data is {data}.")
 
 
 def refuse(settings: Settings, names: Iterable[str], what: str) -> None:

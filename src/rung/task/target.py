@@ -30,13 +30,13 @@ class Target(ABC):
     """Of the field's own formats that ``write`` takes, such as COCO JSON. Empty is a folder."""
 
     @classmethod
+    @abstractmethod
     def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         """Learn the label space from the rows ``train``, and label all of ``raw.examples()``."""
-        raise NotImplementedError
 
+    @abstractmethod
     def encode(self, examples: Examples, annotations: Any, settings: Settings) -> Examples:
         """New ``examples`` with their truth, from the annotations that ``Input.read`` gave."""
-        raise NotImplementedError
 
     def state(self) -> State:
         return State({_STORED_AS: State.of(self).data})
