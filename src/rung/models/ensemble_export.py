@@ -55,11 +55,10 @@ class EnsembleModule(nn.Module):
         return outputs, predictions
 
     def _number(self, piece: Tensor, target: TargetColumn) -> tuple[Tensor, Tensor]:
-        if target.low is not None and target.high is not None:
-            piece = piece.clamp(
-                (target.low - target.mean) / target.scale,
-                (target.high - target.mean) / target.scale,
-            )
+        ends = (target.low, target.high)
+        low, high = (None if end is None else (end - target.mean) / target.scale for end in ends)
+        if ends != (None, None):
+            piece = piece.clamp(low, high)
         mean = (piece * self.shares).sum(1)
         scale, centre = (torch.tensor([x], dtype=torch.double) for x in (target.scale, target.mean))
         return mean, mean.double() * scale + centre
