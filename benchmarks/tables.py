@@ -161,7 +161,9 @@ def main() -> None:
                 (path := _kept(side, table, seed)).parent.mkdir(parents=True, exist_ok=True)
                 np.savez(path, losses=outcome.losses, seconds=outcome.seconds)
                 loss = outcome.losses.mean() ** (0.5 if table.regression else 1)
-                print(f"{table.name:24}  {side:9}  {loss:9.5g}  {outcome.seconds:5.1f} s", flush=True)
+                print(
+                    f"{table.name:24}  {side:9}  {loss:9.5g}  {outcome.seconds:5.1f} s", flush=True
+                )
     totals = report(tables, options.seeds)
     if options.json:
         print(json.dumps(totals))
