@@ -16,7 +16,7 @@ from sklearn.utils import estimator_checks
 from sklearn.utils.class_weight import compute_sample_weight
 
 import rung
-from rung.models.table import Mlp
+from rung.models.table import TableModel
 
 QUICK = {"trials": 1, "epochs": 30, "hidden": 32, "learning_rate": 0.01, "batch_size": 16}
 
@@ -113,13 +113,13 @@ def test_a_weighted_linear_model_is_weighted_least_squares():
 
 @pytest.mark.parametrize("folds", [None, 0])
 def test_every_row_is_trained_on(folds, monkeypatch):
-    jobs, train = {}, Mlp.train
+    jobs, train = {}, TableModel.train
 
     def recorded(task, examples, train_context, given):
         jobs.update((job.name, job.rows) for job in given)
         return train(task, examples, train_context, given)
 
-    monkeypatch.setattr(Mlp, "train", recorded)
+    monkeypatch.setattr(TableModel, "train", recorded)
     regressor(settings={"folds": folds}).fit(*mixed_frame(100, 0))
     assert_array_equal(np.unique(np.concatenate([*jobs.values()])), np.arange(100))
 

@@ -22,7 +22,7 @@ def test_the_search_leaves_alone_what_the_user_set():
 
 
 def test_rates_are_drawn_evenly_on_a_log_scale():
-    logs = np.log([one.learning_rate for one in plan(trials=200).candidates])
+    logs = np.log([one.learning_rate for one in plan(trials=200, model="mlp").candidates])
     assert 0.4 < np.mean(logs < (logs.min() + logs.max()) / 2) < 0.6
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.models.table import Mlp
+from rung.models.table import TableModel
 from tests.made import QUICK, messages, sales, saved
 
 
@@ -21,13 +21,13 @@ def stores(count=30, weeks=40):
 
 @pytest.fixture
 def final_rows(monkeypatch):
-    rows, train = set(), Mlp.train
+    rows, train = set(), TableModel.train
 
     def recorded(task, examples, train_context, jobs):
         rows.update(row for job in jobs if job.name.endswith("-final") for row in job.rows.tolist())
         return train(task, examples, train_context, jobs)
 
-    monkeypatch.setattr(Mlp, "train", recorded)
+    monkeypatch.setattr(TableModel, "train", recorded)
     return rows
 
 

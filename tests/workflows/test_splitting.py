@@ -8,7 +8,7 @@ import pytest
 
 import rung
 from rung.diagnosis.independence import Choice
-from rung.models.table import Mlp
+from rung.models.table import TableModel
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
@@ -141,8 +141,8 @@ def test_probes_train_on_the_rows_that_the_model_drew(settings, monkeypatch):
     frame, dev = sales(), sales(200, 1).query("size > 0")
     run = rung.train(frame, "sold", dev=dev, **settings, **QUICK)
     again = load_with_data(folder.read(run.path), Sources(frame, dev), Settings())
-    prepared, jobs, train = again.prepared, [], Mlp.train
-    monkeypatch.setattr(Mlp, "train", lambda *a: jobs.extend(a[-1]) or train(*a))
+    prepared, jobs, train = again.prepared, [], TableModel.train
+    monkeypatch.setattr(TableModel, "train", lambda *a: jobs.extend(a[-1]) or train(*a))
     answers = prepared.task.target
     dev = again.fitted.measured(answers)["dev"]
     Prober(again.fitted, answers, prepared.metric, dev, again.plan, TrainContext(), True).larger()

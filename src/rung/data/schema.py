@@ -79,7 +79,8 @@ class Field:
     A category's code is the place of its key in ``levels``. With ``pooled``, any other key gets
     one further code, which training's rare levels have taught. In a large category, those are
     also told apart by numbers, kept in ``rare``. ``spellings`` has each of ``levels`` as the
-    training file writes it.
+    training file writes it. With ``rare_codes``, each of ``rare.keys`` has a code of its own after
+    the pooled one. Trees tell those apart, and networks take them as unknown.
 
     A column of codes has two fields in a row, a number and its ``twin``, a category. A text has a
     field for each of its scores, which names it in ``of``.
@@ -95,6 +96,7 @@ class Field:
     separator: str = ""  # between the labels of a list
     of: str = ""
     twin: bool = False
+    rare_codes: bool = False
 
     @property
     def source(self) -> str:
@@ -125,6 +127,18 @@ class Field:
     def codes(self) -> int:
         """The number of codes, or 0 for a column that is no category."""
         return len(self.levels) + self.pooled if self.type.kind == "category" else 0
+
+    @cached_property
+    def coded_keys(self) -> tuple[str | None, ...]:
+        """The key of each code that has one. Between them, the pooled code is ``None``."""
+        if self.rare and self.rare_codes:
+            return (*self.levels, None, *self.rare.keys)
+        return self.levels
+
+    @property
+    def all_codes(self) -> int:
+        """The number of codes, with those of rare levels."""
+        return max(self.codes, len(self.coded_keys))
 
 
 def fit_field(column: Column, rows: np.ndarray) -> Field | None:
@@ -313,7 +327,7 @@ def _spelled_cells(field: Field, tables: Sequence[Table], store: Store) -> pd.Ca
 
 def category_codes(field: Field, column: Column) -> np.ndarray:
     """Each row's code. A level that training lacked gets the pooled code, or else -1."""
-    places = pd.Index(field.levels, dtype=object).get_indexer(_match_keys(field, column))
+    places = pd.Index(field.coded_keys, dtype=object).get_indexer(_match_keys(field, column))
     if field.pooled:
         places[places < 0] = len(field.levels)
     return places[column.values + 1]

@@ -18,7 +18,7 @@ from rung.metrics.wording import ends, level, span
 
 _ADVICE = {
     LINEAR: "Restrain the network, or give it more examples.",
-    BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
+    BOOSTING: "Search for longer, as with --budget 5m, or train only boosted trees: --model trees.",
 }
 _ONE_SIDED = ("precision", "recall", "specificity", "fpr")
 _ENOUGH_EXAMPLES = 1_200

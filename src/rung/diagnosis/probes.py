@@ -53,7 +53,7 @@ class ProbeContext:
     def job(self, name: str, recipe: Recipe, rows: np.ndarray, *path: int) -> Job:
         """A job with a seed of its own. Only early stopping needs it to score the held-out rows."""
         seed = int(np.random.SeedSequence([self.seed, STREAM, *path]).generate_state(1)[0])
-        return Job(name, recipe, seed, rows, self.held_out if recipe.patience else rows[:0])
+        return Job(name, recipe, seed, rows, self.held_out if recipe.stops_early else rows[:0])
 
     def train_networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:
         """The networks of the jobs that finish, by name."""

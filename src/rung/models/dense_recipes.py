@@ -43,29 +43,32 @@ class Point(NamedTuple):
 # want the short or strongly decayed ones, and clean targets the long ones.
 _PORTFOLIO = (
     Point((128, 128, 128), 0.007, 0.6, 22, 0.0, "relu", 0.5, 24),
-    Point((192, 192), 0.008, 0.04, 55, 0.0, "relu", 0.5, 0),
-    Point((96, 96, 96), 0.011, 0.14, 6, 0.0, "relu", 0.5, 64),
     Point((96, 96), 0.005, 0.95, 14, 0.1, "relu", 0.5, 0),
+    Point((96, 96, 96), 0.011, 0.14, 6, 0.0, "relu", 0.5, 64),
     Point((96, 96, 96, 96), 0.005, 0.7, 32, 0.0, "relu", 0.5, 96),
+    Point((192, 192), 0.008, 0.04, 55, 0.0, "relu", 0.5, 0),
     Point((128, 128, 128), 0.012, 0.04, 38, 0.0, "swish", 1.0, 64),
-    Point((64, 64), 0.005, 0.02, 6, 0.0, "relu", 0.5, 16, "tree"),
     Point((96, 96, 96, 96), 0.012, 0.06, 32, 0.0, "swish", 0.5, 0),
-    Point((192, 192, 192), 0.011, 0.05, 30, 0.25, "swish", 1.0, 48, "tree"),
+    Point((64, 64), 0.005, 0.02, 6, 0.0, "relu", 0.5, 16, "tree"),
     Point((128, 128, 128), 0.006, 0.45, 38, 0.15, "swish", 1.0, 64),
+    Point((192, 192, 192), 0.011, 0.05, 30, 0.25, "swish", 1.0, 48, "tree"),
     Point((128, 128, 128), 0.0025, 0.2, 10, 0.1, "relu", 0.5, 0),
 )
+WAVES = (3, 2, 3, 3)
+"""How many of them are tried together, before the search looks at whether to go on."""
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    """A draw on a log scale, to two significant figures."""
     return float(f"{math.exp(rng.uniform(math.log(low), math.log(high))):.2g}")
 
 
 def _draw(rng: np.random.Generator) -> Point:
     return Point(
         (int(rng.choice((64, 96, 128, 192))),) * int(rng.integers(2, 4)),
-        _log_uniform(rng, 0.002, 0.015),
-        _log_uniform(rng, 0.02, 2),
-        round(_log_uniform(rng, 5, 60)),
+        log_uniform(rng, 0.002, 0.015),
+        log_uniform(rng, 0.02, 2),
+        round(log_uniform(rng, 5, 60)),
         float(rng.choice((0, 0, 0.1, 0.25))),
         str(rng.choice(("relu", "relu", "swish"))),
         float(rng.choice((0.5, 1))),

@@ -3,10 +3,11 @@
 The times are estimates from the jobs' shapes, so the choice never depends on a clock.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from rung.engine.stacked.trainer import stacks_of
 from rung.engine.work import row_cost, steps_of
 from rung.nets.dense import DenseNet
 from rung.settings import Recipe, Settings
+from rung.settings.recipe import TREES
 from rung.training.batches import Batch, ShuffledBatches, ordered_batches
 from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.objective import SupervisedLoss
@@ -57,19 +59,27 @@ def _in_the_loop(data: engine.DenseData, job: Job, train_context: TrainContext) 
 
 
 def engine_trainer(
-    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
+    data: engine.DenseData,
+    settings: Settings,
+    train_context: TrainContext,
+    jobs: Sequence[Job],
+    tree_inputs: engine.TreeInputs | None = None,
 ) -> Iterator[TrainResult]:
     """Train ``jobs`` on an engine, and log their curves to TensorBoard. Only rank 0 does."""
     if not train_context.process_group.is_leader:
         return
-    stacked = any(uses_stacked_engine(settings, job.recipe) for job in jobs)
-    train = engine.train_stacks if stacked else engine.train_jobs
-    for trained in train(data, jobs, train_context):
+    networks = [job for job in jobs if job.recipe.model != TREES]
+    stacked: Iterable[TrainResult] = ()
+    if any(uses_stacked_engine(settings, job.recipe) for job in networks):
+        stacked = engine.train_stacks(data, networks, train_context)
+        jobs = [job for job in jobs if job.recipe.model == TREES]
+    on_the_cores = engine.train_jobs(data, jobs, train_context, tree_inputs) if jobs else ()
+    for trained in chain(stacked, on_the_cores):
         job = trained.job
         with closing(
             TensorBoardWriter(train_context.tensorboard and train_context.tensorboard / job.name)
         ) as board:
-            per_epoch, _ = steps_of(job.recipe, len(job.rows))
+            per_epoch = 1 if job.recipe.model == TREES else steps_of(job.recipe, len(job.rows))[0]
             for point in trained.history:
                 board.add(point, round(point.epoch * per_epoch))
         yield trained

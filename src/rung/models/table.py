@@ -1,4 +1,4 @@
-"""The model of a table: dense nets on an engine, or the user's own module in the loop."""
+"""The model of a table: dense nets and boosted trees, or the user's own module in the loop."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,14 +21,16 @@ from rung.inputs.table import (
 )
 from rung.inputs.table.input import TableInput
 from rung.inputs.table.table_text import start_from_scores
-from rung.models import dense, engines
+from rung.models import dense, engines, forest_recipes
 from rung.models.dbn_init import DbnInit
 from rung.models.supervised import Supervised
 from rung.nets.dense import DenseNet
+from rung.nets.forest import Forest, summarise_forest
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise_dense
 from rung.run import folder
 from rung.settings import Recipe, Settings
+from rung.settings.recipe import TREES
 from rung.targets.labels import Targets
 from rung.task import Ensemble, Examples, Extras, Plan, Raw, Rows, loop_trainer
 from rung.task.all_ranks import train_on_all_ranks
@@ -36,8 +38,11 @@ from rung.training.jobs import Job, TrainContext, TrainResult
 
 
 @dataclass(frozen=True, eq=False)
-class Mlp(Supervised[TableInput]):
-    """Multi-layer perceptrons. They may start from a ``dbn``, which only training knows."""
+class TableModel(Supervised[TableInput]):
+    """Multi-layer perceptrons and forests.
+
+    The former may start from a ``dbn``, which only training knows.
+    """
 
     dbn: DbnInit | None = None
 
@@ -61,9 +66,9 @@ class Mlp(Supervised[TableInput]):
         probe = partial(train_on_all_ranks, self, examples, plain)
         settings = self.dbn.for_tables(self.settings) if self.dbn else self.settings
         extra = dense.FROM_TEXT if self._has_logits else ()
-        plan = dense.DensePlanner(self._dense(examples), settings, split, extra).plan(
-            seconds, probe
-        )
+        trees = self._tree_inputs(examples) if self._tries_trees(settings) else None
+        planner = dense.DensePlanner(self._dense(examples), settings, split, extra, trees)
+        plan = planner.plan(seconds, probe)
         held_out = sum(map(len, (split.train_dev, split.dev, split.test)))
         scored = held_out + (
             len(split.train) if split.folds else min(len(split.train), plan.train_sample)
@@ -75,6 +80,20 @@ class Mlp(Supervised[TableInput]):
         rows = {"max_rows": Capacity.of(self.settings).rows} if self.input.sampled else {}
         return replace(plan, counts={**plan.counts, **rows})
 
+    def _tries_trees(self, settings: Settings) -> bool:
+        """A run that began before there were trees keeps to networks, unless it is told."""
+        told = settings.model or forest_recipes.tree_settings(settings)
+        return (
+            bool(told or self.input.schema.version > 2)
+            and forest_recipes.wants_trees(settings)
+            and dense.on_engine(settings)
+            and forest_recipes.can_train_trees(settings)
+        )
+
+    def _tree_inputs(self, examples: Examples) -> engine.TreeInputs:
+        fields = self.input.schema.fields
+        return forest_recipes.tree_inputs(fields, self.target, self.settings, examples.groups)
+
     def _dense(self, examples: Examples) -> engine.DenseData:
         features, labels = examples.inputs, examples.labels
         arrays = features.numbers, features.codes, labels.targets, labels.weights
@@ -83,10 +102,12 @@ class Mlp(Supervised[TableInput]):
     def network(self, recipe: Recipe) -> nn.Module:
         if recipe.model == OWN:
             return OwnNet(self.module, self.target.heads, self.input.layout.levels)
+        if recipe.model == TREES:
+            return Forest(self.input.layout, self.target.outputs)
         return DenseNet(self.input.layout, self.target.outputs, recipe)
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:
-        if job.recipe.model == OWN:
+        if job.recipe.model in (OWN, TREES):
             return self.network(job.recipe)
         network = engine.fresh_network(self._dense(examples), job)
         if self._starts_from_text(job):
@@ -112,23 +133,29 @@ class Mlp(Supervised[TableInput]):
         if dense.on_engine(self.settings):
             jobs = [
                 replace(job, initial=self.init_model(examples, job))
-                if self.dbn or self._starts_from_text(job)
+                if job.recipe.model != TREES and (self.dbn or self._starts_from_text(job))
                 else job
                 for job in jobs
             ]
-            return engines.engine_trainer(self._dense(examples), self.settings, train_context, jobs)
+            data, trees = self._dense(examples), self._tree_inputs(examples)
+            return engines.engine_trainer(data, self.settings, train_context, jobs, trees)
         return loop_trainer(self, examples, train_context, jobs)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        if not all(isinstance(network, DenseNet) for network in networks):
+        if not all(isinstance(network, DenseNet | Forest) for network in networks):
             return super().predict(networks, examples, rows, device)
         features = examples.inputs
         spans = blocks(len(rows), features.width)
         block = lru_cache(1)(lambda at: features.of(rows[spans[at]]))
         outputs = (
-            np.vstack([engine.predict(cast(DenseNet, net), *block(at)) for at in range(len(spans))])
+            np.vstack(
+                [
+                    engine.predict(cast(DenseNet | Forest, net), *block(at))
+                    for at in range(len(spans))
+                ]
+            )
             for net in networks
         )
         return (self.target.decode(torch.from_numpy(logits)) for logits in outputs)
@@ -142,9 +169,11 @@ class Mlp(Supervised[TableInput]):
         return table_rows.resident_predictor(self.target, model)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
-        return (
-            summarise_dense(network) if isinstance(network, DenseNet) else super().layers(network)
-        )
+        if isinstance(network, Forest):
+            return summarise_forest(network)
+        if isinstance(network, DenseNet):
+            return summarise_dense(network)
+        return super().layers(network)
 
 
 def _load_dbn(settings: Settings) -> DbnInit | None:

@@ -6,14 +6,19 @@ import numpy as np
 
 from rung.core import progress
 from rung.search.rounds import Outcome, Search
+from rung.settings.recipe import TREES
 from rung.task import Member, predict_ensemble
 from rung.training.jobs import Job
 
 _STEPS, _MIN_EPOCHS, _MAX_EPOCHS, _LARGEST_BATCH, _RATE_FACTOR = 300, 3, 20, 32, 0.2
+_TREES, _MAX_LEAVES = 40, 8
 
 
 def _job(member: Member, rows: np.ndarray) -> Job:
-    recipe = member.recipe
+    recipe, name = member.recipe, f"{member.name}-adapted"
+    if recipe.model == TREES:  # A forest gets further small trees.
+        recipe = recipe.changed(trees=_TREES, leaves=min(recipe.leaves, _MAX_LEAVES))
+        return Job(name, recipe, member.seed, rows, rows[:0], initial=member.network)
     batch = min(recipe.batch_size or _LARGEST_BATCH, _LARGEST_BATCH)
     recipe = recipe.changed(
         learning_rate=recipe.learning_rate and _RATE_FACTOR * recipe.learning_rate,
@@ -21,7 +26,6 @@ def _job(member: Member, rows: np.ndarray) -> Job:
         batch_size=batch,
         patience=None,
     )
-    name = f"{member.name}-adapted"
     return Job(name, recipe, member.seed, rows, rows[:0], initial=member.network)
 
 

@@ -1,7 +1,9 @@
-"""Hyperparameter search in rounds: screen every recipe, finish the best, ensemble, fine-tune."""
+"""Hyperparameter search: screen recipes in waves, finish the best, ensemble, fine-tune."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 from torch import nn
@@ -11,8 +13,11 @@ from rung.core.errors import RungError
 from rung.core.values import all_finite, weighted_mean
 from rung.data.splits import Split
 from rung.search.selection import Loss, select, shortlist
+from rung.settings.recipe import TREES
 from rung.task import Ensemble, Examples, FittedTask, Member, Plan, initial_network
 from rung.training.jobs import Job, TrainContext, Trainer, TrainResult
+
+_MIN_GAIN = 0.005  # the share of the loss that a wave must save for the next to be tried
 
 
 class Diverged(RungError):
@@ -75,8 +80,7 @@ class Search:
         """Screen the recipes, train the best on the other folds, and choose the ensemble."""
         every = range(len(self.held_out))
         screening = every[: self.plan.screening]
-        trials = range(len(self.plan.candidates))
-        self._train("Trying recipes", [self._job(t, fold) for t in trials for fold in screening])
+        self.screen()
         if rest := every[len(screening) :]:
             finalists = self._finalists(screening, len(rest))
             self._train("Training the best", [self._job(t, f) for t in finalists for f in rest])
@@ -95,6 +99,22 @@ class Search:
         self.predicted[0, 0] = values
         return self._outcome({0: 1.0}, [0])
 
+    def screen(self) -> dict[int, float]:
+        """Try the recipes in waves, until one hardly helps the ensemble. Gives each one's loss."""
+        folds = range(len(self.held_out))[: self.plan.screening]
+        plan, loss, best = self.plan, self._loss(folds), math.inf
+        count = len(plan.candidates)
+        for start, stop in pairwise((0, *plan.waves, count)):
+            jobs = [self._job(trial, fold) for trial in range(start, stop) for fold in folds]
+            self._train("Trying recipes", jobs, start * len(folds), (count - stop) * len(folds))
+            if stop < count and (screened := self._complete(folds)):
+                now = loss(self._average(select(screened, loss, plan.ensemble), folds))
+                if now > (1 - _MIN_GAIN) * best:
+                    progress.advance("Trying recipes", stop * len(folds), stop * len(folds))
+                    break
+                best = now
+        return {trial: loss(values) for trial, values in self._complete(folds).items()}
+
     def _job(self, trial: int, fold: int) -> tuple[int, int, Job]:
         recipe = (*self.plan.candidates, *self.plan.refinements)[trial]
         name, rows, held_out = f"trial-{trial + 1}", self.split.train, self.held_out[fold]
@@ -102,13 +122,17 @@ class Search:
             name, rows = f"{name}-fold-{fold + 1}", np.setdiff1d(rows, held_out)
         return trial, fold, Job(name, recipe, job_seed(self.seed, trial, fold), rows, held_out)
 
-    def _train(self, label: str, jobs: Sequence[tuple[int, int, Job]]) -> None:
+    def _train(
+        self, label: str, jobs: Sequence[tuple[int, int, Job]], before: int = 0, after: int = 0
+    ) -> None:
+        """Train and predict. The progress bar also counts so many jobs before and after these."""
+        total = before + len(jobs) + after
         places = {job.name: (trial, fold) for trial, fold, job in jobs}
-        progress.advance(label, 0, len(jobs))
+        progress.advance(label, before, total)
         for done, trained in enumerate(self.trainer([job for _, _, job in jobs]), start=1):
             self.trained[places[trained.job.name]] = trained
-            progress.advance(label, done, len(jobs))
-        progress.advance(label, len(jobs), len(jobs))
+            progress.advance(label, before + done, total)
+        progress.advance(label, total - after, total)
         for _, _, job in jobs:
             result = self.trained.get(places[job.name])
             if result and result.status != "diverged":
@@ -136,9 +160,15 @@ class Search:
     def _finalists(self, screening: Sequence[int], folds_left: int) -> list[int]:
         if not (screened := self._complete(screening)):
             return []
-        prices = {trial: folds_left * self.plan.costs[trial] for trial in screened}
+        prices = {trial: folds_left * self._cost(trial) for trial in screened}
         plan = self.plan
         return shortlist(screened, self._loss(screening), prices, plan.allowance, plan.ensemble)
+
+    def _cost(self, trial: int) -> float:
+        """The planned cost of a trial's job, less what its first one saved by stopping early."""
+        asked, price = self.plan.candidates[trial], self.plan.probing.price
+        used = self.trained[trial, 0].job.recipe
+        return self.plan.costs[trial] * (price(used) / price(asked) if used.model == TREES else 1)
 
     def _fullest_fold(self) -> int:
         if self.predicted:

@@ -9,8 +9,9 @@ from rung.data.table import Table
 from rung.inputs.table import table_columns
 from rung.inputs.table.input import TableInput, answer_width
 from rung.models import dense
-from rung.models.table import Mlp
+from rung.models.table import TableModel
 from rung.settings import Settings
+from rung.settings.recipe import Trees
 from rung.targets.labels import Targets, fit_targets, raw_examples
 from rung.task import Raw, Sources, Task
 from rung.task import settings_checks as groups
@@ -47,11 +48,12 @@ TASK = Task(
     read_tables,
     TableInput,
     Targets,
-    (Mlp,),
+    (TableModel,),
     {
         *groups.SUPERVISED,
         *groups.PERTURBATIONS,
         *groups.COLUMNS,
+        *Trees.model_fields,
         *groups.LARGE,
         "work",
         "pretrained",

@@ -58,10 +58,10 @@ def test_a_search_that_loses_ships_the_baseline_without_training_it_again(roomy,
             shutil.copytree("run", "killed")
 
     data = saved(sales(), Path("sales.csv"))
-    trained = rung.train(data, "sold", budget=1000)
+    trained = rung.train(data, "sold", model="mlp", budget=1000)
     monkeypatch.setattr(searching, "design_study", hopeless)
     monkeypatch.setattr(Journal, "_write", writing)
-    tuned = rung.tune(data, "sold", budget=2000, out="run")
+    tuned = rung.tune(data, "sold", model="mlp", budget=2000, out="run")
     assert len(written) == len(set(written))
     assert tuned.tuning.shipped == "baseline"
     assert tuned.tuning.baseline_error < tuned.tuning.error
@@ -70,7 +70,7 @@ def test_a_search_that_loses_ships_the_baseline_without_training_it_again(roomy,
 
 def test_a_search_that_wins_ships_its_winner(roomy, monkeypatch):
     monkeypatch.setattr(DensePlanner, "_affordable", lambda *args: 1e-7)
-    run = rung.tune(sales(), "sold", folds=0, budget=1000)
+    run = rung.tune(sales(), "sold", folds=0, model="mlp", budget=1000)
     assert (run.tuning.shipped, len(run.summary.trials)) == ("winner", 1)
     assert run.tuning.error < run.tuning.baseline_error
     assert run.scores["test"]["accuracy"].value > 0.9

@@ -49,7 +49,7 @@ _RARE = (
 )
 _CODES = (
     "The input `codes` has a column for each entry of `codes`: the place in `keys`, from 0, of the "
-    "key of the cell in `column`. Any other key gets `other`."
+    "key of the cell in `column`. Any other key gets `other`. A null in `keys` is no key."
 )
 _TEXTS = (
     "Each entry of `texts` turns the free text in `column` into the columns that it `gives`. Find "
@@ -77,7 +77,7 @@ def table_preprocessing(
     fields = schema.fields
     numbers = [entry for field in fields for entry in _numbers(field)]
     codes = [
-        {"column": f.type.name, "keys": f.levels, "other": len(f.levels) if f.pooled else -1}
+        {"column": f.type.name, "keys": f.coded_keys, "other": len(f.levels) if f.pooled else -1}
         | ({"cased": True} if f.type.cased else {})
         for f in fields
         if f.codes

@@ -18,12 +18,13 @@ from rung.data.table import Column, ColumnType, Table, type_flag
 from rung.inputs.table import table_columns, table_levels, table_text
 from rung.inputs.table.table_evidence import Evidence
 from rung.inputs.table.table_text import TextScores
+from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.targets.labelled import Supervision
 from rung.targets.labels import Targets
 from rung.task import Raw, Rows
 
-VERSION = 2
+VERSION = 3
 _MIN_GROUP_NAMES, _OWN_SHARE = 10, 0.9
 _UNUSED = {
     "id": ("id-column", "is a row number or an id"),
@@ -44,7 +45,7 @@ class Schema:
 
     The columns ``texts`` are among the fields by their scores. ``personal`` names the inputs that
     identify people. In ``version`` 1, a text's scores were ridge regressions, and the number of
-    outputs played no part in the choice of folds.
+    outputs played no part in the choice of folds. Before version 3, the search had no trees.
     """
 
     answers: Targets
@@ -100,6 +101,8 @@ def fit_encoding(
     else:
         evidence = Evidence.of(responses, raw.times)
         fields, left_out = _fit_fields(tables, train, raw.groups, scorers, evidence, settings)
+        if settings.model != OWN:  # Its one-hot inputs have no place for a rare level's code.
+            fields = tuple(replace(field, rare_codes=bool(field.rare)) for field in fields)
         schema = Schema(
             answers,
             fields,

@@ -18,6 +18,7 @@ from rung.engine.resident import Resident
 from rung.inputs.table.table_text import TextScores
 from rung.inputs.table.table_views import spans
 from rung.nets.dense import DenseNet
+from rung.nets.forest import Forest
 from rung.targets.labels import Targets
 from rung.task import Ensemble, Examples, Rows
 
@@ -34,7 +35,7 @@ class _Category:
 
     def __init__(self, field: Field, span: slice) -> None:
         self.field, self.name, self.span = field, field.type.name, span
-        self.codes = {key: code for code, key in enumerate(field.levels)}
+        self.codes = {key: code for code, key in enumerate(field.coded_keys)}
         self.other = len(field.levels) if field.pooled else -1
         keys, values = (field.rare.keys, field.rare.values) if field.rare else ((), ())
         self.places = {key: place for place, key in enumerate(keys)}
@@ -159,8 +160,8 @@ def resident_predictor(
 
     It is ``None`` unless the engine can run every member.
     """
-    networks = [member.network for member in model if isinstance(member.network, DenseNet)]
-    if len(networks) < len(model) or any(network.recipe.norm != "none" for network in networks):
+    networks = [m.network for m in model if isinstance(m.network, DenseNet | Forest)]
+    if len(networks) < len(model) or any(member.recipe.norm != "none" for member in model):
         return None
     forward, shares = Resident(networks), np.array([member.weight for member in model])
 

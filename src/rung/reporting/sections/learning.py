@@ -27,6 +27,7 @@ from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import line_swatch, marker_swatch
 from rung.reporting.figures import Unit, brief, format_count
 from rung.reporting.sections.opening import error_unit
+from rung.settings.recipe import TREES
 
 _MAX_POINTS, _MAX_FOLDS, _MAX_RECIPES = 200, 10, 40
 _LOSSES = {"train_loss": ("train", "c0 d1"), "dev_loss": ("dev", "c1")}
@@ -39,7 +40,8 @@ def training(document: Document) -> list[Block]:
     if len(history):
         weights = {trial.name: trial.weight for trial in summary.trials}
         lead = max(history["trial"].unique(), key=lambda name: weights.get(name, 0))
-        plots.append(_losses(lead, history[history["trial"] == lead], len(weights) > 1))
+        curves = history[history["trial"] == lead]
+        plots.append(_losses(lead, curves, len(weights) > 1, lead in _forests(summary)))
     elif summary.trials:
         notes.append(Text("There are no loss curves: training ended before their first point."))
     if analysis.curve and analysis.curve.points:
@@ -49,12 +51,17 @@ def training(document: Document) -> list[Block]:
     return [*figures(plots), *notes]
 
 
+def _forests(summary: Summary) -> set[str]:
+    """The trials of boosted trees, whose curves count rounds in place of epochs."""
+    return {trial.name for trial in summary.trials if trial.settings.get("model") == TREES}
+
+
 def _larger(net: LargerNetProbe, unit: Unit) -> Text:
     seen, unseen, gain = unit.level(net.train_error), unit.level(net.held_out_error), net.gain
     ends = unit.ends(gain.low, gain.high)
     return Text(
-        f"A larger net, trained for longer, has an error of {seen} on train and {unseen} held out. "
-        f"Its gain over this model is {unit.change(gain.value)}{' points' if unit.share else ''}"
+        f"A larger model, trained for longer, has an error of {seen} on train and {unseen} held "
+        f"out. Its gain over this one is {unit.change(gain.value)}{' points' if unit.share else ''}"
         + (f" ({ends})." if ends else ".")
     )
 
@@ -65,7 +72,7 @@ def _points(job: pd.DataFrame, column: str) -> list[tuple[float, float]]:
     return [(epoch, value) for epoch, value in values[kept].tolist()]
 
 
-def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
+def _losses(name: str, history: pd.DataFrame, searched: bool, forest: bool) -> Plot:
     jobs = [job for _, job in history.groupby("job", sort=False)][:_MAX_FOLDS]
     lines = [(column, _points(job, column)) for column in _LOSSES for job in jobs]
     plane = Plane(
@@ -78,13 +85,18 @@ def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
     keys = [Key(line_swatch(look), text) for key, (text, look) in _LOSSES.items() if key in drawn]
     words = [f"Of {shorten(name)}, the recipe with the most weight."] if searched else []
     if thin:
-        words.append(f"Each of {len(jobs)} networks has its own lines.")
+        words.append(
+            f"Each of {len(jobs)} {'forests' if forest else 'networks'} has its own lines."
+        )
     words += [
-        "The training loss is that of the batches, with any dropout, smoothing and augmentation."
+        "The trees after the lowest dev loss are left out of the model."
+        if forest
+        else "The training loss is that of the batches, with any dropout, smoothing and "
+        "augmentation."
     ]
     if len(lost := history["epoch"][~np.isfinite(history["train_loss"].astype(float))]):
         words.append(f"It stopped being finite at epoch {brief(lost.min())}.")
-    axes = "epoch", "loss" + (", on a log scale" if plane.y.log else "")
+    axes = "round" if forest else "epoch", "loss" + (", on a log scale" if plane.y.log else "")
     return plane.plot("Loss curves", axes, marks, keys, " ".join(words))
 
 
@@ -92,6 +104,15 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     """The dev loss of each recipe's first network. The axis suits those that were shipped."""
     if history.empty or history["trial"].nunique() < 2:
         return []
+    of_trees = history["trial"].isin(_forests(summary))
+    title = "Dev loss of each recipe"
+    return [
+        *_dev_curves(summary, history[~of_trees], title, "epoch"),
+        *_dev_curves(summary, history[of_trees], f"{title} of trees", "round"),
+    ]
+
+
+def _dev_curves(summary: Summary, history: pd.DataFrame, title: str, step: str) -> list[Plot]:
     shipped = {trial.name for trial in summary.trials if trial.weight > 0}
     firsts = history[history["job"].isin(history.drop_duplicates("trial")["job"])]
     jobs = sorted(firsts.groupby("trial", sort=False), key=lambda job: job[0] in shipped)
@@ -107,8 +128,8 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     if not lines[0][0]:
         keys.append(Key(line_swatch(looks[False]), "left out"))
     marks = [plane.line(points, looks[used]) for used, points in lines]
-    axes = "epoch", "dev loss" + (", on a log scale" if plane.y.log else "")
-    return [plane.plot("Dev loss of each recipe", axes, marks, keys)]
+    axes = step, "dev loss" + (", on a log scale" if plane.y.log else "")
+    return [plane.plot(title, axes, marks, keys)]
 
 
 def _learning_curve(curve: LearningCurve, unit: Unit) -> Plot:
@@ -131,7 +152,7 @@ def _learning_curve(curve: LearningCurve, unit: Unit) -> Plot:
         plane.dots([(2 * most, twice.value)], "dot large hollow c1"),
     ]
     keys = [
-        Key(line_swatch("c0"), "one network"),
+        Key(line_swatch("c0"), "one member"),
         Key(marker_swatch("dot large c1", series=1), "this model"),
         Key(marker_swatch("dot large hollow c1"), "forecast"),
     ]

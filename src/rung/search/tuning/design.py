@@ -1,5 +1,6 @@
 """A study's design: the task's own recipes, the space around them, and the way back to settings."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,7 @@ from rung.search.tuning.space import (
 )
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
-from rung.settings.recipe import Augmentation, Columns, ImageNetworks, Transfer
+from rung.settings.recipe import TREES, Augmentation, Columns, ImageNetworks, Transfer, Trees
 from rung.task import FittedTask, Plan
 from rung.tasks.families import family_of
 
@@ -28,6 +29,15 @@ Values = dict[str, Any]
 _UNKNOWN_RATE, _RATE_FACTOR = 0.003, {"sgd": 30.0, "momentum": 5.0}
 _WITH_MOMENTUM = ("momentum", "adam", "adamw", "muon")
 _SOME_DECAY = Range("weight_decay", 1e-4, 0.3, "log")
+_OF_TREES: tuple[Dimension, ...] = (
+    Range("tree_rate", 0.02, 0.2, "log"),
+    Range("leaves", 3, 256, "log", whole=True),
+    Range("leaf_size", 1, 100, "log", whole=True),
+    Range("leaf_l2", 0.1, 30, "log"),
+    Range("column_share", 0.2, 1.0, "linear"),
+    Range("row_share", 0.5, 1.0, "linear"),
+    Choices("random_splits", (False, True)),
+)
 _OF_IMAGES = (*Transfer.model_fields, *ImageNetworks.model_fields, *Augmentation.model_fields)
 
 
@@ -64,15 +74,27 @@ class Design:
                 hidden[0] = min(width, base.hidden[0])
         return base.changed(**changes)
 
+    def shortened(self, values: Mapping[str, Any], length: float) -> tuple[Recipe, float]:
+        """That recipe at a share of its length, and its epochs or rounds of boosting.
+
+        Fewer trees take longer steps, so that they come as far.
+        """
+        recipe = self.recipe(values)
+        if recipe.model == TREES:
+            rounds, rate = math.ceil(length * recipe.trees), min(recipe.tree_rate / length, 1)
+            return recipe.changed(trees=rounds, tree_rate=rate), rounds
+        epochs = recipe.epochs if length == 1 else float(f"{recipe.epochs * length:.2g}")
+        return recipe.changed(epochs=epochs), epochs
+
     def settings(self, values: Mapping[str, Any], given: Settings, folds: int) -> Settings:
         """The settings under which an ordinary run trains just this recipe, on the same split."""
         recipe = self.recipe(values)
         if self.final_length > 1:
             recipe = recipe.changed(epochs=two_digits(self.final_length * recipe.epochs))
-        pinned = recipe.model_fields_set - {"model"}
+        pinned = recipe.model_fields_set - (set() if recipe.model == TREES else {"model"})
         if recipe.image_size and "epochs" in values:  # The task would add these to a longer run.
             pinned |= {"dropout", *Augmentation.model_fields}
-        if given.ensemble:
+        if given.ensemble and recipe.model != TREES:
             pinned |= {"label_smoothing"}
         kept = {k: v for k, v in given.given().items() if k not in ("budget", "finetune_epochs")}
         counts = {"trials": given.ensemble or 1, "folds": folds}
@@ -103,7 +125,7 @@ def design(task: FittedTask, plan: Plan, given: Settings, space: Sequence[Dimens
     asked = reading.finetune_epochs or any(map(reading.given().get, Augmentation.model_fields))
     if plan.refinements and asked:
         recipes = plan.refinements[:1]
-    if recipes[0].learning_rate is None:
+    if recipes[0].learning_rate is None and recipes[0].model != TREES:
         rate = _UNKNOWN_RATE * _RATE_FACTOR.get(recipes[0].optimizer, 1.0)
         recipes = (recipes[0].changed(learning_rate=rate),)
     base, table = recipes[0], task.extras.table is not None
@@ -121,7 +143,7 @@ def design(task: FittedTask, plan: Plan, given: Settings, space: Sequence[Dimens
     if per_layer_settings(given.fixed()):
         settled |= {"depth"}
     dimensions = {dimension.name: dimension for dimension in space}
-    for dimension in _usual(recipes, dense, quick):
+    for dimension in _OF_TREES if base.model == TREES else _usual(recipes, dense, quick):
         if dimension.name not in settled:
             dimensions.setdefault(dimension.name, dimension)
     if all(
@@ -149,7 +171,9 @@ def _value(recipe: Recipe, name: str) -> Any:
 def _check(space: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
     """Refuse a dimension that would change nothing."""
     family = family_of(base)
-    idle = {*family.idle, *(() if table else Columns.model_fields)}
+    idle = {*family.idle, *Trees.model_fields, *(() if table else Columns.model_fields)}
+    if base.model == TREES:
+        idle = {*SHAPE, *Recipe.model_fields} - {*Trees.model_fields, "loss", "smooth_l1_beta"}
     if not dense:
         idle |= {name for name, has in (("width", family.wide), ("depth", family.deep)) if not has}
     if base.optimizer not in _WITH_MOMENTUM and all(

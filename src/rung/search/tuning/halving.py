@@ -100,10 +100,9 @@ class Tuner:
         return drawn
 
     def _blank(self, trial: TuningTrial, level: int) -> Score:
-        length, epochs = trial.lengths[level], self.design.recipe(trial.values).epochs
+        _, epochs = self.design.shortened(trial.values, length := trial.lengths[level])
         if length == 1:
             return Score(length, epochs, can_win=True)
-        epochs = float(f"{epochs * length:.2g}")
         ranges = [axis for axis in self.design.dimensions if axis.name == "epochs"]
         return Score(length, epochs, any(axis.nearest(epochs) == epochs for axis in ranges))
 
@@ -114,7 +113,7 @@ class Tuner:
             if trial.status == "running" and len(trial.scores) == level
         }
         recipes = {
-            index: self.design.recipe(trial.values).changed(epochs=blank.epochs)
+            index: self.design.shortened(trial.values, blank.length)[0]
             for index, (trial, blank) in due.items()
         }
         began = monotonic()

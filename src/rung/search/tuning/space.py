@@ -18,10 +18,12 @@ Scale = Literal["linear", "log", "momentum"]
 SHAPE = ("width", "depth")
 """Not settings themselves: together they make ``hidden``."""
 
-_READ_WITH_THE_DATA = ("model", "pretrained", "frozen", "image_size", "test_flips")
+_READ_WITH_THE_DATA: tuple[str, ...] = ("model", "pretrained", "frozen", "image_size", "test_flips")
+_READ_WITH_THE_DATA += ("increasing", "decreasing")
 _MOMENTA = ("momentum", "beta2", "ema")
 _LOGARITHMIC = {"learning_rate", "weight_decay", "l1", "l2", "epsilon", "clip_norm", "decay_rate"}
 _LOGARITHMIC |= {"batch_size", "width", "epochs", "input_noise", "weight_noise", "adversarial"}
+_LOGARITHMIC |= {"trees", "tree_rate", "leaves", "leaf_size"}
 _MULTIPLES = {"width": 16, "batch_size": 8}
 _LIMITS = {"width": (1, 16384), "depth": (0, 64)}
 

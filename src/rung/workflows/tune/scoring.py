@@ -72,7 +72,7 @@ class Scorer:
             for fold, held in enumerate(self.folds):
                 places[name := f"trial-{index + 1}-fold-{fold + 1}"] = index, fold
                 train = rows[fold] if rows else split.train
-                dev_rows = held if recipe.patience else held[:0]
+                dev_rows = held if recipe.stops_early else held[:0]
                 jobs.append(Job(name, recipe, job_seed(seed, 0, fold), train, dev_rows))
         results: Iterable[TrainResult] = (
             self.prepared.trainer(self.train_context)(jobs) if jobs else ()

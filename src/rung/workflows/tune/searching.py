@@ -11,6 +11,7 @@ from typing import Any
 from rung.core import progress
 from rung.engine.compiled import CORES
 from rung.run.folder import BEFORE_THEY_WERE_SETTINGS
+from rung.search.rounds import Search
 from rung.search.tuning.design import Design, design
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
@@ -18,6 +19,8 @@ from rung.search.tuning.record import rank_trials
 from rung.search.tuning.space import Dimension
 from rung.search.tuning.study import Study
 from rung.settings import Recipe, Settings
+from rung.settings.recipe import TREES, Trees
+from rung.task import Plan
 from rung.training.jobs import TrainContext
 from rung.workflows.train.preparation import Prepared
 from rung.workflows.tune.scoring import Scorer
@@ -25,6 +28,7 @@ from rung.workflows.tune.scoring import Scorer
 QUICK_TRIALS, LOOP_TRIALS = 150, 24
 MIN_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
+_FAR_AHEAD = 0.8  # as a share of the loss, since tuning gains more for networks than for trees
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
 _OWN_TO_A_WORKER |= {"dev", "test", *BEFORE_THEY_WERE_SETTINGS}  # The fingerprint has their effect.
@@ -42,12 +46,42 @@ def design_study(
         prepared.task.model.plan(prepared.examples, prepared.split, seconds, train_context)
         for seconds in (None, *([given.budget / MIN_IN_A_BUDGET] if given.budget else ()))
     ]
+    of_trees = _tunes_trees(prepared, plans[0], given, space, train_context)
+    for place, plan in enumerate(plans):
+        family = tuple(recipe for recipe in plan.candidates if (recipe.model == TREES) == of_trees)
+        plans[place] = replace(plan, candidates=family) if family else plans[0]
     designs = [design(prepared.task, plan, given, space) for plan in plans]
     shortest = min(designs, key=lambda candidate: candidate.base.get("epochs", 0))
     if given.require or any(dimension.name == "epochs" for dimension in space):
         return shortest  # Only the very networks that were scored are known to meet them.
     shortened = Recipe(**designs[0].base).epochs / Recipe(**shortest.base).epochs
     return replace(shortest, final_length=min(shortened, MIN_IN_A_BUDGET / 2))
+
+
+def _tunes_trees(
+    prepared: Prepared,
+    plan: Plan,
+    given: Settings,
+    space: Sequence[Dimension],
+    train_context: TrainContext,
+) -> bool:
+    """Whether the study is of boosted trees: if the user's settings are theirs, or else if the
+    first recipes of a default search put them far ahead of the networks."""
+    forests = [recipe.model == TREES for recipe in plan.candidates]
+    if all(forests) or not any(forests):
+        return forests[0]
+    if named := {dimension.name for dimension in space} or given.fixed().keys() - {"model"}:
+        return not Trees.model_fields.keys().isdisjoint(named)
+    first = replace(plan, candidates=plan.candidates[: min(plan.waves, default=None)], waves=())
+    parts = prepared.task, prepared.examples, prepared.split
+    losses = Search(
+        *parts, first, prepared.trainer(train_context), train_context, given.seed
+    ).screen()
+    of_networks, of_trees = (
+        min((loss for trial, loss in losses.items() if forests[trial] == side), default=math.inf)
+        for side in (False, True)
+    )
+    return of_trees < _FAR_AHEAD * of_networks
 
 
 def identity(
