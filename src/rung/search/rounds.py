@@ -197,8 +197,20 @@ class Search:
             refined = self._complete(folds).get(trial)
             if refined is None or loss(refined) >= loss(self._average(shares, folds)):
                 break
+            if self.plan.confirmation and not self._confirms(refined, shares, folds):
+                break
             shares = {trial: 1.0}
         return shares
+
+    def _confirms(
+        self, refined: np.ndarray, shares: dict[int, float], folds: Sequence[int]
+    ) -> bool:
+        """Whether the refinement's gain passes a paired test on the held-out examples."""
+        assert self.examples.truth is not None
+        truth, losses = self.examples.truth[self._rows(folds)], self.task.target.losses
+        gains = losses(truth, self._average(shares, folds)) - losses(truth, refined)
+        error = gains.std() / max(len(gains) - 1, 1) ** 0.5
+        return bool(gains.mean() > self.plan.confirmation * error)
 
     def _outcome(self, shares: dict[int, float], folds: Sequence[int]) -> Outcome:
         members = tuple(
