@@ -27,6 +27,8 @@ _NO_MEMORY = re.compile(
     r"|can't start new thread",
     re.IGNORECASE,
 )
+_GC_THRESHOLDS = (100_000, 50, 100)
+"""Imports make a million objects and no garbage. Python's own thresholds cost half a second."""
 _LESS_MEMORY = (
     "For a table, say how much may be used with --set memory=SIZE, or --drop large columns. "
     "Otherwise give less data, or a smaller batch_size or image_size."
@@ -37,6 +39,7 @@ def main() -> None:
     """Run the command line. A user's error becomes one line and the exit status 2."""
     # Python would otherwise spend a second at exit looking for garbage among torch's modules.
     atexit.register(gc.freeze)
+    gc.set_threshold(*_GC_THRESHOLDS)
     try:
         with sigterm_as_interrupt(), show_progress():
             app(prog_name="rung")

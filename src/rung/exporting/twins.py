@@ -127,13 +127,14 @@ class _LargeOperator(nn.Module):
     Tracing those would take minutes. So its node is traced with a mark, for ``fill_in_options``.
     """
 
-    options: dict[str, Any]
+    options: Callable[[], dict[str, Any]]
+    """A function, since the tracer would walk through the lists of a plain attribute."""
 
     def node(self, name: str, values: Tensor, dtype: torch.dtype, width: int) -> Tensor:
         return torch.onnx.ops.symbolic(
             f"{_ML}::{name}",
             [values],
-            {_MARK: id(self.options)},
+            {_MARK: id(self)},
             dtype=dtype,
             shape=(values.shape[0], width),
             version=_ML_OPSET,
@@ -144,7 +145,7 @@ def fill_in_options(model: Any, traced: nn.Module) -> None:
     """Give the marked nodes of an ONNX ``ModelProto`` the options of the modules that made them."""
     from onnx.helper import make_attribute
 
-    options = {id(m.options): m.options for m in traced.modules() if isinstance(m, _LargeOperator)}
+    options = {id(m): m.options() for m in traced.modules() if isinstance(m, _LargeOperator)}
     for node in model.graph.node:
         if [attribute.name for attribute in node.attribute] == [_MARK]:
             mark = node.attribute.pop().i
@@ -159,7 +160,7 @@ class EncodedLevels(_LargeOperator):
         keys, values = statistics.known_keys().tolist(), statistics.values
         self.statistics, self.width = statistics, statistics.width
         self.values = torch.cat([values, values.new_zeros(1, values.shape[1])])
-        self.options = {
+        self.options = lambda: {
             "keys_int64s": keys,
             "values_int64s": list(range(len(keys))),
             "default_int64": len(keys),
@@ -190,7 +191,7 @@ class FusedTrees(_LargeOperator):
         def nodes(of_splits: Tensor, of_leaves: Tensor = 0 * leaf_ids) -> list[Any]:
             return torch.cat([of_splits, of_leaves.to(of_splits)])[order].tolist()
 
-        self.options = {
+        self.options = lambda: {
             "n_targets": trees.outputs,
             "nodes_treeids": nodes(owners, leaf_owners),
             "nodes_nodeids": nodes(torch.arange(splits) - trees.bounds[owners], leaf_ids),

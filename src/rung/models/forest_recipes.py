@@ -107,7 +107,9 @@ def tree_inputs(
                 monotone.append(sign * (scaler.part == "value"))
     sizes = tuple(field.all_codes for field in fields if field.codes)
     zeros = tuple(-each.mean / each.scale for each in target.targets for _ in each.heads)
-    return TreeInputs(tuple(numbers), tuple(categories), tuple(monotone), sizes, zeros, groups)
+    continuous = sum(scaler.binned for field in fields for scaler in field.scalers)
+    columns = tuple(numbers), tuple(categories), tuple(monotone)
+    return TreeInputs(*columns, sizes, zeros, groups, continuous)
 
 
 def _monotone_signs(fields: Sequence[Field], target: Targets, settings: Settings) -> dict[str, int]:

@@ -27,6 +27,7 @@ from rung.training.jobs import Job, Status, TrainResult
 
 MAX_CELLS, _MIN_SAMPLE, _MAX_DEV_ROWS = 10_000_000, 2_000, 16_384
 _ROUNDS_A_POINT, _PATIENCE = 5, 6  # the latter in points
+_MANY_LEVELS, _MIN_FINE_SHARE = 64, 0.2
 _OBJECTIVES = {"mae": "l1", "smooth_l1": "huber"}
 _METRICS = {"binary": "binary_logloss", "multiclass": "multi_logloss", "l1": "l1", "huber": "huber"}
 _MAX_LEAF_LOGIT = 5.0  # Without a limit, a rare class's tiny curvature gives steps without end.
@@ -46,7 +47,7 @@ class TreeInputs:
     """What trees may use of a table.
 
     ``numbers`` and ``categories`` are positions among the table's. ``monotone`` has 1, -1 or 0 for
-    each of those numbers, and ``sizes`` counts the possible codes of every category. ``zeros`` has
+    each of those numbers, of which so many are ``continuous``. ``sizes`` counts the possible codes of every category. ``zeros`` has
     each head's standardised value of 0. Rows of equal ``groups`` are not independent.
     """
 
@@ -56,6 +57,7 @@ class TreeInputs:
     sizes: tuple[int, ...]
     zeros: tuple[float, ...]
     groups: np.ndarray | None = None
+    continuous: int = 0
 
     def pairs(self, most: int) -> int:
         """How many pairs of categories get statistics, if ``most`` may."""
@@ -79,6 +81,10 @@ def forest_cost(inputs: TreeInputs, outputs: int, recipe: Recipe, rows: int) -> 
     leaves = min(recipe.leaves, max(rows / recipe.leaf_size / 4, 2))
     columns = max(width * recipe.column_share, 1)
     tree = _TREE + rows * (_ROW + _CELL_LEVEL * columns * math.log2(leaves))
+    # The search of a leaf takes time for each bin, and a flag or a small category has few.
+    large = sum(inputs.sizes[column] > _MANY_LEVELS for column in inputs.categories)
+    fine = inputs.continuous + 2 * (large + inputs.pairs(recipe.category_pairs))
+    columns *= max(fine / width, _MIN_FINE_SHARE)
     tree += _LEAF_COLUMN * leaves * columns * (0.5 if recipe.random_splits else 1)
     groups = len(inputs.categories) + (inputs.pairs(2**31) if recipe.category_pairs else 0)
     setup = _JOB + rows * (_BINNED_CELL * width + _GROUP_ROW * groups)
