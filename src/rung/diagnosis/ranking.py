@@ -30,6 +30,7 @@ _PROBLEMS = (
     "bias",
     "weak-slice",
     "imbalance",
+    "from-scratch",
     "input",
     "dev-overfit",
     "variance small-dev",

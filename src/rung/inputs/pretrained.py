@@ -4,17 +4,18 @@ The backbone is part of the preprocessing, so all heads share it and a run store
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rung.core import progress
-from rung.inputs.feature_cache import cached_features
+from rung.inputs.feature_cache import cached_features, content_keys
 from rung.nets.transfer import Backbone
 from rung.task import BatchedInput, Examples
 from rung.training.devices import autocast, compute_type, inference_on, resolve_device
@@ -37,8 +38,11 @@ class PretrainedInput(BatchedInput[X]):
     spent: float = field(default=0.0, kw_only=True)
 
     @abstractmethod
-    def cache_key(self, data: X) -> tuple[Sequence[np.ndarray], object]:
-        """What the features depend on beside the weights: arrays, and something with a ``repr``."""
+    def cache_key(self, data: X) -> tuple[Sequence[Any], object]:
+        """What the features depend on beside the weights.
+
+        That is sequences with an array for each example, and something with a ``repr`` for all.
+        """
 
     def feature_batches(
         self, data: X, rows: np.ndarray, device: str
@@ -50,16 +54,21 @@ class PretrainedInput(BatchedInput[X]):
         """Compute the features of all ``examples``, and standardise them on the rows ``train``."""
         if self.backbone is None:
             return self
-        began, device, data = perf_counter(), resolve_device(self.settings.device), examples.inputs
-        arrays, how = self.cache_key(data)
-        features = cached_features(
-            lambda: self._compute(data, np.arange(len(examples.ids)), device),
-            self.backbone,
-            arrays,
-            (how, self._precision(device), device),
-        )
+        began = perf_counter()
+        features = self.training_features(examples.inputs, len(examples.ids))
         examples.cache[_FEATURES] = self.backbone.standardise(features, train)
         return replace(self, spent=perf_counter() - began)
+
+    def training_features(self, data: X, count: int) -> np.ndarray:
+        """The features of all ``count`` examples, through the cache. It undoes standardising."""
+        assert self.backbone is not None
+        self.backbone.centre.zero_()
+        self.backbone.spread.fill_(1)
+        device, (inputs, how) = resolve_device(self.settings.device), self.cache_key(data)
+        keys = content_keys(self.backbone, (how, self._precision(device), device), inputs, count)
+        return cached_features(
+            keys, self.backbone.width, partial(self._encode_batches, data, device)
+        )
 
     def features(self, examples: Examples[X], rows: np.ndarray, device: str) -> np.ndarray:
         """The backbone's features of ``rows``, as ``[rows, width]``.
@@ -80,14 +89,21 @@ class PretrainedInput(BatchedInput[X]):
         return "float32" if exact else self.settings.precision
 
     def _compute(self, data: X, rows: np.ndarray, device: str) -> np.ndarray:
-        backbone = self.backbone
+        assert self.backbone is not None
+        features = np.empty((len(rows), self.backbone.width), np.float32)
+        for places, batch in self._encode_batches(data, device, rows):
+            features[places] = batch
+        return features
+
+    def _encode_batches(
+        self, data: X, device: str, rows: np.ndarray
+    ) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+        backbone, done = self.backbone, 0
         assert backbone is not None
-        features, done = np.empty((len(rows), backbone.width), np.float32), 0
         with inference_on(backbone, device), autocast(backbone, self._precision(device), device):
             for places, inputs in self.feature_batches(data, rows, device):
-                features[places] = backbone(*inputs)[: len(places)].float().numpy(force=True)
+                yield places, backbone(*inputs)[: len(places)].float().numpy(force=True)
                 progress.advance("Computing features", done := done + len(places), len(rows))
-        return features
 
 
 def in_float32(backbone: Backbone, precision: str, device: str) -> bool:

@@ -1,37 +1,51 @@
 """The models of whole texts: a bag of n-grams, a sequence model, or heads on a backbone."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rung.core.errors import RungError
-from rung.core.records import Head
+from rung.core.graphs import BATCH, Axis, ExportSpec, Processing
+from rung.core.records import Head, Layer
 from rung.data.splits import Split
-from rung.data.text.ngrams import presence
+from rung.data.text.ngrams import Ngrams, presence
 from rung.data.text.sequences import Tokenised
+from rung.inputs.text.encoders import E5, TOKEN_WORK, token_count
 from rung.inputs.text.tokenisers import MAX_OUTPUTS_FOR_VOTES, HubConfig, TokenConfig
 from rung.inputs.text.whole import TextInput
+from rung.metrics import Decision
 from rung.models import budgets, planning
+from rung.models.ensemble_export import ensemble_export_spec
 from rung.models.planner import Planner
 from rung.models.supervised import Supervised
-from rung.models.transfer import Transfer, TransferDefaults
+from rung.models.transfer import Transfer, TransferDefaults, unfrozen
+from rung.nets.dense import DenseNet
 from rung.nets.text.classifiers import Bag, Classifier
+from rung.nets.transfer import TransferModel
 from rung.settings import Recipe, Settings
 from rung.settings.text import BAG, ON_TOKENS
 from rung.task import (
+    Ensemble,
     Examples,
     Plan,
     ProbeBudget,
 )
-from rung.training.jobs import Job, TrainContext
+from rung.training.jobs import Job, TrainContext, TrainResult
 
 TUNING_STEPS, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS = 500, 2, 6
+TUNING_WORK, MIN_TEXTS_TO_TUNE = 4e12, 5_000
+"""With fewer texts, cross-validated heads use the data better than fine-tuning does."""
+_BLENDED_BAGS, _MIN_ROWS_TO_SCREEN = 2, 2_000
 _BAG_STEPS = 120
 _STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
+_TOKENS, _NGRAMS = slice(-1), slice(-1, None)
+_BLENDING = "The further steps make the input `ngrams`, and start again from the text as it came."
 _OVERHEAD = 2
 """Counting a network's n-grams and scoring it take about as long as so many epochs."""
 
@@ -94,7 +108,7 @@ class BagOfNgrams(Supervised[TextInput]):
     def network(self, recipe: Recipe) -> Bag:
         if recipe.model != BAG:
             raise RungError(f"The model {recipe.model} cannot read this run's bags of n-grams.")
-        return Bag(len(self.input.bag), self.target.outputs, recipe)
+        return Bag(len(cast(Ngrams, self.input.ngrams)), self.target.outputs, recipe)
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network, labels, rows = self.network(job.recipe), examples.labels, job.rows
@@ -136,7 +150,7 @@ class SequenceClassifier(Supervised[TextInput]):
 
 
 class TextTransfer(Transfer[TextInput]):
-    """Heads on a pretrained text encoder, which is then fine-tuned."""
+    """Heads on a pretrained text encoder, which is fine-tuned where that pays."""
 
     def defaults(self, planner: Planner) -> TransferDefaults:
         assert isinstance(self.input.form, HubConfig)
@@ -146,22 +160,136 @@ class TextTransfer(Transfer[TextInput]):
         return TransferDefaults(
             {"model": self.input.form.published.name},
             lambda epochs: {"learning_rate": 6e-5, "batch_size": batch},
-            tunes(self.settings),
+            tunes(self.settings, planner.examples.inputs.texts, self.input.bag is not None),
             lambda operations: epochs,
             2 * epochs,
         )
 
 
-def tunes(settings: Settings) -> bool:
-    """Whether the settings allow fine-tuning."""
-    return not settings.frozen and settings.finetune_epochs != 0
+class Blend(TextTransfer):
+    """The same beside a bag of n-grams. Held-out texts decide on the share of each."""
+
+    @classmethod
+    def suits(cls, input: TextInput) -> bool:
+        return input.bag is not None
+
+    @cached_property
+    def bags(self) -> BagOfNgrams:
+        return BagOfNgrams(cast(TextInput, self.input.bag), self.target, None)
+
+    def _as_bags(self, examples: Examples) -> Examples:
+        return examples.with_inputs(examples.inputs.bag)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
+    ) -> Plan:
+        plan = super().plan(examples, split, seconds, train_context)
+        if unfrozen(self.settings):
+            return plan
+        bag_plan = self.bags.plan(self._as_bags(examples), split, None, train_context)
+        candidates = (*plan.candidates, *bag_plan.candidates[:_BLENDED_BAGS])
+        screening = bag_plan if len(split.train) >= _MIN_ROWS_TO_SCREEN else plan
+        return replace(
+            plan,
+            candidates=candidates,
+            costs=(1.0,) * len(candidates),
+            screening=screening.screening,
+            probing=plan.probing if plan.refinements else bag_plan.probing,
+        )
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return self.bags.network(recipe) if recipe.model == BAG else super().network(recipe)
+
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
+        if job.recipe.model == BAG:
+            return self.bags.init_model(self._as_bags(examples), job)
+        return super().init_model(examples, job)
+
+    def train(
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
+        bags = [job for job in jobs if job.recipe.model == BAG]
+        yield from super().train(examples, train_context, [j for j in jobs if j not in bags])
+        yield from self.bags.train(self._as_bags(examples), train_context, bags)
+
+    def sample_batch(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        if isinstance(network, Bag):
+            return self.bags.sample_batch(network, recipe, self._as_bags(examples), rows)
+        return super().sample_batch(network, recipe, examples, rows)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return self.bags.layers(network) if isinstance(network, Bag) else super().layers(network)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        encoded = [net for net in networks if isinstance(net, DenseNet | TransferModel)]
+        through_encoder = super().predict(encoded, examples, rows, device)
+        for network in networks:
+            if isinstance(network, Bag):
+                yield from self.bags.predict([network], self._as_bags(examples), rows, device)
+            elif network in encoded:
+                yield next(through_encoder)
+            else:
+                yield self._predict_exported(network, examples, rows)
+
+    def _predict_exported(self, graph: nn.Module, examples: Examples, rows: np.ndarray) -> Any:
+        outputs = torch.empty(len(rows), self.target.outputs)
+        for places, tokens in self.input.inference_batches(examples.inputs, rows, "cpu"):
+            ngrams = torch.from_numpy(examples.inputs.bag.tokens.padded(rows[places]))
+            outputs[places] = graph(*tokens, ngrams)
+        return self.target.decode(outputs)
+
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        """The graph takes the tokens, the n-grams or both, as its members need."""
+        bags = [isinstance(member.network, Bag) for member in model]
+        if all(bags) or not any(bags):
+            export = self.bags.export_spec if all(bags) else super().export_spec
+            spec = export(model, decision)
+            needed = _NGRAMS if all(bags) else _TOKENS
+            return replace(spec, wired=lambda run: _Reading(spec.wired(run), needed))
+        (tokens, tokenising), ((ngrams,), hashing) = self.input.export(), self.bags.input.export()
+        inputs = [*tokens, replace(ngrams, shape=(BATCH, Axis("count", 9)))]
+        members = tuple(
+            replace(member, network=_Reading(member.network, _NGRAMS)) if is_bag else member
+            for member, is_bag in zip(model, bags, strict=True)
+        )
+        steps = tokenising + Processing((_BLENDING,)) + hashing
+        encoder = _Reading(self.backbone, _TOKENS)
+        return ensemble_export_spec(members, self.target.decided(decision), inputs, steps, encoder)
+
+
+class _Reading(nn.Module):
+    """A network that reads only a ``part`` of the inputs that it is given."""
+
+    def __init__(self, network: nn.Module, part: slice) -> None:
+        super().__init__()
+        self.network, self.part = network, part
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.network(*inputs[self.part])
+
+
+def tunes(settings: Settings, texts: np.ndarray, blended: bool) -> bool:
+    """Whether a run may fine-tune its encoder, and so needs one dev set and not folds.
+
+    One that ``--model`` names is. One that is ``blended`` with a bag needs texts and time for that.
+    """
+    if settings.frozen or settings.finetune_epochs == 0:
+        return False
+    if unfrozen(settings) or settings.finetune_epochs or not blended:
+        return True
+    work = MIN_TUNING_EPOCHS * token_count(list(texts)) * TOKEN_WORK[E5]
+    return len(texts) >= MIN_TEXTS_TO_TUNE and work <= TUNING_WORK * budgets.budget_share(settings)
 
 
 def _less_penalty(recipe: Recipe) -> dict[str, Any]:
     changes = ProbeBudget().larger(recipe)
     return (
         changes
-        if isinstance(recipe.l2, tuple)
+        if isinstance(recipe.l2, tuple) or not recipe.l2
         else changes | {"l2": budgets.two_digits(recipe.l2 / 4)}
     )
 

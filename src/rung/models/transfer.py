@@ -137,7 +137,7 @@ class Transfer(Supervised[PretrainedT]):
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network = self.network(job.recipe)
-        if isinstance(network, TransferModel) and job.start is not None:
+        if isinstance(network, TransferModel) and isinstance(job.start, DenseNet):
             network.head.load_state_dict(job.start.state_dict())
         return network
 

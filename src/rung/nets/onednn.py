@@ -9,8 +9,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-_MIN_ROWS = 32
-"""With fewer rows, as in decoding, the weights' way from memory takes most of the time."""
+_MIN_ROWS, _MIN_WEIGHTS = 32, 512 * 512
+"""With fewer of both, a call to oneDNN costs more than it saves."""
 
 
 class Linear(nn.Linear):
@@ -21,7 +21,8 @@ class Linear(nn.Linear):
         if traced or not input.is_cpu or torch.is_autocast_enabled("cpu") or not _onednn_gains():
             return super().forward(input)
         rows = input.reshape(-1, self.in_features)
-        if len(rows) < _MIN_ROWS or not rows.dtype == self.weight.dtype == torch.float32:
+        small = len(rows) < _MIN_ROWS and self.weight.numel() < _MIN_WEIGHTS
+        if small or not len(rows) or not rows.dtype == self.weight.dtype == torch.float32:
             return super().forward(input)
         product = torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
         return product.view(*input.shape[:-1], -1)

@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 from transformers import BertModel
 
 from rung.core.errors import RungError
-from rung.nets.text.hub import FirstPieces, HubText, MeanPooledEncoder, PretrainedConfig
+from rung.nets.text.hub import FirstPieces, HubText, PretrainedConfig
+from rung.nets.text.sentence import Conventions, SentenceEncoder
 from tests.made_texts import tiny_bert
 
 TEXTS = ["the tea and the bus were superb", "dull"]
@@ -38,7 +39,9 @@ def batch(published):
 
 def test_pooled_features_are_the_mean_of_each_texts_own_states(folder, expected):
     published = PretrainedConfig.of(folder)
-    found = MeanPooledEncoder(HubText(published).load_pretrained()).eval()(batch(published))
+    found = SentenceEncoder(HubText(published).load_pretrained(), Conventions()).eval()(
+        batch(published)
+    )
     means = torch.stack([states.mean(0) for states in expected])
     torch.testing.assert_close(found, means, atol=1e-4, rtol=0)
 

@@ -1,28 +1,23 @@
-"""Pretrained weights for a network on text: stored word vectors, or an encoder from the Hub."""
+"""Stored word vectors, from which the embeddings of a network on text start."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
 from torch import nn
 
-from rung.core.errors import RungError, unknown
+from rung.core.errors import RungError
 from rung.core.records import Finding
 from rung.data.text.tokens import Vocabulary
 from rung.data.vectors.files import read_vectors
-from rung.nets.hub import below
 from rung.nets.text.embedding import Embedding
-from rung.nets.text.hub import DEFAULT_TEXT_ENCODER, HubText, PretrainedConfig
 from rung.settings import Reading, Settings
-from rung.task import PriorRun, settings_checks
+from rung.task import settings_checks
 
 MAX_ADDED_WORDS = 20_000
 """The file's commonest words join the vocabulary, so that new texts may use them."""
-_NOT_FOR_ENCODERS = (*(name for name in settings_checks.TEXT if name != "max_tokens"),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,40 +80,3 @@ def load_embeddings(
 def names_encoder(model: str | None) -> bool:
     """Whether ``model`` is a name on the Hub or a local folder."""
     return model is not None and ("/" in model or Path(model).expanduser().is_dir())
-
-
-def encoder_name(settings: Settings, models: Sequence[str]) -> str | None:
-    """The pretrained encoder that is asked for, or None for one of the task's own ``models``."""
-    model = settings.model
-    if model in models or (model is None and not settings.pretrained):
-        settings_checks.refuse(
-            settings, settings_checks.TRANSFER, "a text model that is trained from scratch"
-        )
-        return None
-    if model is not None and not names_encoder(model):
-        raise unknown("model", model, [*models, DEFAULT_TEXT_ENCODER])
-    settings_checks.refuse(settings, _NOT_FOR_ENCODERS, "a pretrained encoder")
-    return (
-        settings.pretrained
-        if isinstance(settings.pretrained, str)
-        else model or DEFAULT_TEXT_ENCODER
-    )
-
-
-def load_text_encoder(
-    name: str, settings: Settings, prior: PriorRun | None, part: str
-) -> tuple[PretrainedConfig, HubText]:
-    """The encoder with its pretrained weights. A run that is reopened gives its own.
-
-    ``part`` is the entry of the task's state that holds ``published``.
-    """
-    if prior is None or not prior.agrees(settings, "model", "pretrained"):
-        published = PretrainedConfig.of(name, download=prior is None)
-        return published, HubText(published).load_pretrained(download=prior is None)
-    state = prior.state
-    published = TypeAdapter(PretrainedConfig).validate_python(state.data[part]["published"])
-    encoder = HubText(published)
-    if weights := below(state.tensors, "encoder.") or state.initial:
-        encoder.load_state_dict(weights)
-        return published, encoder
-    return published, encoder.load_pretrained(download=False)

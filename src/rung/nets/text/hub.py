@@ -13,10 +13,7 @@ from rung.core.errors import RungError
 from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD
-from rung.nets.text.encoders import masked_mean
-from rung.nets.transfer import Backbone
 
-DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FROZEN_SHARE = 0.5
 """Of an encoder's layers. The early ones are general, and leaving them saves their gradients."""
 _LAYER = re.compile(r"\.(\d+)\.")
@@ -130,22 +127,6 @@ class HubText(HubModule):
         mask[:, 0] = True
         numbers = torch.where(ids != PAD, ids - 1, self.padding)
         return self.body(input_ids=numbers, attention_mask=mask.long()).last_hidden_state
-
-
-class MeanPooledEncoder(Backbone):
-    """A text's features: the mean over its tokens."""
-
-    def __init__(self, encoder: HubText) -> None:
-        super().__init__(encoder.width)
-        self.encoder = encoder
-
-    def freeze_early_layers(self) -> None:
-        self.encoder.freeze_early_layers()
-
-    def forward(self, ids: Tensor) -> Tensor:
-        mask = ids != PAD
-        mask[:, 0] = True
-        return self.scaled(masked_mean(self.encoder(ids), mask))
 
 
 class FirstPieces(nn.Module):

@@ -12,14 +12,15 @@ import torch
 from pydantic import Field
 
 from rung.core.graphs import BATCH, Axis, GraphInput, Processing, random_tokens
-from rung.core.records import Role
+from rung.core.records import Finding, Role
 from rung.core.values import object_array
 from rung.data.text.conll import Columns, Sentence
 from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
-from rung.inputs.text import exports
-from rung.inputs.text.pretrained_weights import encoder_name, load_embeddings, load_text_encoder
+from rung.inputs.text import encoders, exports
+from rung.inputs.text.pretrained_weights import load_embeddings
 from rung.inputs.text.tokens import TokenInput
+from rung.nets.default_model import from_scratch_note
 from rung.nets.hub import storable_state
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.hub import HubText, PretrainedConfig
@@ -34,6 +35,11 @@ EDGE = 7
 """The characters that are read at each end of a long word."""
 MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
+CASED_ENCODER = "distilbert/distilbert-base-cased"
+"""The default for English. Capitals mark names, and the sentence encoders do not see them."""
+_SCRATCH_COST = (
+    "On public English sentences, a pretrained encoder finds names with a third fewer errors."
+)
 _SPELLING = (
     "`shapes` is a sum for each word: 1 if it starts with a capital, 2 if all its letters are "
     "capitals, 4 if a later one is, 8 if it has a digit, and 16 if it has anything but letters and "
@@ -236,8 +242,9 @@ class SentenceInput(TokenInput[EncodedSentences]):
         words = [word for row in train for word in raw.content.sentences[row].words]
         reader: Spelling | Subwords
         stored = encoder = None
-        if name := encoder_name(settings, ENCODERS):
-            published, encoder = load_text_encoder(name, settings, raw.prior, "reader")
+        loaded, notes = _load_encoders(raw, train, settings)
+        if loaded:
+            published, encoder = loaded[0].published, loaded[0].network
             reader = Subwords(published, min(settings.max_tokens or MAX_WORDS, published.longest))
         else:
             reader = Spelling.fitted(words, settings)
@@ -248,7 +255,7 @@ class SentenceInput(TokenInput[EncodedSentences]):
         config = SentenceConfig(raw.content.columns, reader, most_common(marked, 2_000, 2), typical)
         fitted = cls(settings, config, encoder, embeddings=stored)
         encoded = fitted.encode([SplitText.joined(row.words) for row in raw.content.sentences])
-        return fitted, examples.with_inputs(encoded, *(stored.notes if stored else ()))
+        return fitted, examples.with_inputs(encoded, *(stored.notes if stored else ()), *notes)
 
     def encode(self, cuts: list[SplitText]) -> EncodedSentences:
         starts = np.cumsum([0, *(len(cut.offsets) for cut in cuts)])
@@ -282,3 +289,17 @@ class SentenceInput(TokenInput[EncodedSentences]):
 
     def units(self, data: EncodedSentences, rows: np.ndarray) -> np.ndarray:
         return data.pieces.belonging(rows)
+
+
+def _load_encoders(
+    raw: Raw[TaggedSentences], train: np.ndarray, settings: Settings
+) -> tuple[list[encoders.LoadedEncoder], tuple[Finding, ...]]:
+    """The encoder to fine-tune, if any. The default is chosen by the sentences' language."""
+    if encoders.trains_from_scratch(settings, ENCODERS, own=["hidden"]):
+        return [], (from_scratch_note(_SCRATCH_COST),)
+
+    def defaults(download: bool) -> list[str]:
+        texts = [" ".join(raw.content.sentences[row].words) for row in train]
+        return [CASED_ENCODER if encoders.is_english(texts, download) else encoders.MULTILINGUAL]
+
+    return encoders.load_encoders(settings, raw.prior, "reader", defaults, _SCRATCH_COST)

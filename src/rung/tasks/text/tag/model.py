@@ -35,6 +35,8 @@ from rung.training.sequences import TaggingLoss, TokenBatch
 
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
 _RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
+_TUNING_WORK = 18
+"""In default runs from scratch. It pays for two epochs of DistilBERT on 200,000 words."""
 _WORDS = (
     "Cut the text into words as the training data was cut. A sentence that is too long for the "
     "graph is read in even pieces."
@@ -65,9 +67,12 @@ class Tagging(TokenModel[SentenceInput, Tags]):
     def sizes(self, examples: Examples, split: Split) -> SizeSchedule:
         config, rows, model = self.input.config, len(split.train), self.settings.model or "lstm"
         if isinstance(config.reader, Subwords):
-            tuning = {"model": config.reader.published.name, "optimizer": "adamw", "warmup": 0.1}
-            tuning |= {"learning_rate": 2e-4, "batch_size": budgets.batch_size(rows, 32)}
-            return SizeSchedule(((),), lambda shape, epochs: tuning, rows, 3, 5, work=4)
+            published = config.reader.published
+            wide = max(published.config.get(key, 0) for key in ("hidden_size", "dim")) > 384
+            tuning = {"model": published.name, "optimizer": "adamw", "warmup": 0.1}
+            tuning |= {"learning_rate": 1e-4 if wide else 2e-4}
+            tuning |= {"batch_size": budgets.batch_size(rows, 32)}
+            return SizeSchedule(((),), lambda shape, epochs: tuning, rows, 3, 5, work=_TUNING_WORK)
 
         def values(shape: Shape, epochs: float) -> dict[str, Any]:
             return {

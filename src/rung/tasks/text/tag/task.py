@@ -9,7 +9,7 @@ from rung.core.values import object_array
 from rung.data.text.schemes import marks_entities
 from rung.inputs.parts import given_in, places_in
 from rung.inputs.text import views
-from rung.inputs.text.pretrained_weights import encoder_name
+from rung.inputs.text.encoders import trains_from_scratch
 from rung.inputs.text.tokens import SEQUENCE_SETTINGS, check_sequences
 from rung.nets.text.encoders import ENCODERS
 from rung.settings import Settings
@@ -24,7 +24,7 @@ from rung.tasks.text.tag.sentences import documents, read_tagged
 def read_tagged_sentences(sources: Sources, settings: Settings) -> Raw[TaggedSentences]:
     """Read the sentences and the tags of all sources."""
     check_sequences(settings, TASK.noun)
-    encoder_name(settings, ENCODERS)
+    trains_from_scratch(settings, ENCODERS)
     main, columns = read_tagged(sources.data, settings, None)
     parts = [main, *(read_tagged(s, settings, columns)[0] for _, s in sources.parts()[1:])]
     sentences, groups = [sentence for part in parts for sentence in part], documents(parts)
