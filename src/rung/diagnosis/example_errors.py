@@ -8,7 +8,7 @@ import numpy as np
 from rung.core.records import Head
 from rung.metrics import Metric, head_columns
 from rung.metrics.catalogue import Collector, resolve
-from rung.metrics.classes import EVEN, Cutoff, choose
+from rung.metrics.classes import EVEN, Cutoff, choose, collect_costs
 from rung.metrics.metric import defined_mean
 
 
@@ -37,13 +37,14 @@ def example_errors(
 ) -> ExampleErrors:
     """Each example's error: the share of its classes that are wrong, or its mean absolute error.
 
-    Classes are chosen at the metric's own thresholds.
+    Classes are chosen at the metric's own thresholds. For the metric ``cost``, it is their cost.
     """
     columns, chosen = head_columns(heads), scored_heads(heads, metric)
     tuned = metric.collect.cutoffs if isinstance(metric.collect, Collector) else ()
     thresholds = tuned or (EVEN,) * len(heads)
+    by_cost = resolve(metric.name, heads)[0] == "cost"
     per_head = [
-        _of_classes(truth[:, i], predictions[:, columns[i]], thresholds[i])
+        _of_classes(truth[:, i], predictions[:, columns[i]], thresholds[i], heads[i], by_cost)
         if heads[i].classes
         else _of_numbers(truth[:, i], predictions[:, columns[i]])
         for i in chosen
@@ -53,20 +54,22 @@ def example_errors(
         defined_mean(np.where(labelled, np.column_stack(parts), np.nan))
         for parts in zip(*per_head, strict=True)
     )
-    return ExampleErrors(errors, expected, badness, share=bool(heads[chosen[0]].classes))
+    return ExampleErrors(
+        errors, expected, badness, share=bool(heads[chosen[0]].classes) and not by_cost
+    )
 
 
 def _of_classes(
-    truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff
+    truth: np.ndarray, probabilities: np.ndarray, threshold: Cutoff, head: Head, by_cost: bool
 ) -> tuple[np.ndarray, ...]:
     everyone, predicted = np.arange(len(truth)), choose(probabilities, threshold)
     known = truth < probabilities.shape[1]
     given = probabilities[everyone, np.where(known, truth, 0).astype(np.intp)] * known
-    return (
-        predicted != truth,
-        1 - probabilities[everyone, predicted],
-        -np.log(np.maximum(given, 1e-30)),
-    )
+    surprise = -np.log(np.maximum(given, 1e-30))
+    if not by_cost:
+        return predicted != truth, 1 - probabilities[everyone, predicted], surprise
+    spent = collect_costs(truth, probabilities, threshold, head.costs).amounts[:, 1]
+    return spent, (probabilities * np.array(head.costs).T[predicted]).sum(axis=1), spent * surprise
 
 
 def _of_numbers(truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, ...]:
