@@ -31,15 +31,8 @@ _MANY_LEVELS, _MIN_FINE_SHARE = 64, 0.2
 _OBJECTIVES = {"mae": "l1", "smooth_l1": "huber"}
 _METRICS = {"binary": "binary_logloss", "multiclass": "multi_logloss", "l1": "l1", "huber": "huber"}
 _MAX_LEAF_LOGIT = 5.0  # Without a limit, a rare class's tiny curvature gives steps without end.
-_JOB, _TREE, _ROW, _CELL_LEVEL, _LEAF_COLUMN, _BINNED_CELL, _GROUP_ROW = (
-    8e8,
-    7e6,
-    1650,
-    50,
-    8e4,
-    6e3,
-    8e3,
-)
+_JOB, _BINNED_CELL, _GROUP_ROW = 8e8, 6e3, 8e3  # work before the first tree
+_TREE, _ROW, _CELL_LEVEL, _LEAF_COLUMN = 7e6, 1650, 50, 8e4  # and for each tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +40,9 @@ class TreeInputs:
     """What trees may use of a table.
 
     ``numbers`` and ``categories`` are positions among the table's. ``monotone`` has 1, -1 or 0 for
-    each of those numbers, of which so many are ``continuous``. ``sizes`` counts the possible codes of every category. ``zeros`` has
-    each head's standardised value of 0. Rows of equal ``groups`` are not independent.
+    each of those numbers, of which so many are ``continuous``. ``sizes`` counts the possible codes
+    of every category. ``zeros`` has each head's standardised value of 0. Rows of equal ``groups``
+    are not independent.
     """
 
     numbers: tuple[int, ...]
