@@ -151,8 +151,8 @@ class ImageInput(augmentation.AugmentedImages, PretrainedInput[ImageDataset]):
             yield places, (batch,)
 
     def cache_key(self, data: ImageDataset) -> tuple[Sequence[np.ndarray], object]:
-        how = self.form.encoder, self.settings.test_flips, data.pixels.shape
-        return [data.decoded.digests], how
+        how = self.form.encoder, self.settings.test_flips
+        return [data.pixels], how
 
     def typical_batch(self) -> tuple[Tensor, ...]:
         return (torch.zeros(2, self.form.channels, self.form.size, self.form.size),)
