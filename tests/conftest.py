@@ -27,6 +27,20 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_pretrained_defaults(tmp_path_factory):
+    """Runs on text train from scratch unless they ask, and the user's feature cache is not used."""
+    from rung.inputs.text import encoders
+
+    def load_default(load, settings, cost, original=encoders.load_default):
+        return original(load, settings.changed(pretrained=settings.pretrained), cost)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUNG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(encoders, "load_default", load_default)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_working_folder(tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path_factory.mktemp("working"))

@@ -8,6 +8,7 @@ from rung.core.errors import RungError, listing
 from rung.core.records import ManualAction, Summary
 from rung.diagnosis.gaps import MISMATCH
 from rung.metrics.wording import level, span
+from rung.nets.default_model import FROM_SCRATCH
 from rung.task import Sources
 from rung.training.jobs import TrainContext
 from rung.workflows.diagnose.probes import flags
@@ -74,6 +75,8 @@ def manual_actions(attempt: Attempt) -> Iterator[ManualAction]:
             gaps = (gap.value for gap in attempt.diagnosed.ladder.gaps if gap.name == MISMATCH)
             gain = "".join(f" That could gain up to {span(attempt.metric, gap)}." for gap in gaps)
             yield ManualAction(kind, f"Collect training examples like dev's.{gain}")
+        elif kind == FROM_SCRATCH:
+            yield ManualAction(kind, f"{finding.message} {finding.advice}.")
         elif kind in _AS_FOUND and grave and finding.advice:
             yield ManualAction(kind, finding.advice)
 
