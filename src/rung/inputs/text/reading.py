@@ -20,6 +20,7 @@ from rung.data.reading.streams import format_suffix
 from rung.data.table import ColumnType, Table
 from rung.data.text import documents
 from rung.data.text.files import as_path, files_in, first_lines, read_lines
+from rung.data.text.pairs import TextPair
 from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import is_tree
 from rung.settings import Settings
@@ -76,7 +77,8 @@ def _as_text(cell: Any) -> str:
 def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
     """Each row's cells of ``columns`` as one text, a line for each."""
     rows = zip(*map(as_texts, columns), strict=True)
-    return object_array("\n".join(cell.strip() for cell in row) for row in rows)
+    join = TextPair.of if len(columns) == 2 else "\n".join
+    return object_array(join([cell.strip() for cell in row]) for row in rows)
 
 
 def is_folder(path: Path | None, settings: Settings) -> bool:
