@@ -104,6 +104,13 @@ def test_json_in_the_shapes_that_pandas_and_web_services_write(tmp_path, plain, 
     assert is_table(path) and plain(read_table(path, Reading())) == frame.to_dict("list")
 
 
+def test_json_may_have_a_list_for_each_column(read, plain):
+    assert plain(read('{"a": [1.5, 2], "y": ["x", "z"]}', "a.json")) == {
+        "a": [1.5, 2],
+        "y": ["x", "z"],
+    }
+
+
 def test_fasttext_has_labels_anywhere_in_a_line(read, plain):
     lines = (
         "__label__a one, two\n\n__label__a __label__b-c three\nfour __label__d\n__label__1 , x\n"

@@ -2,6 +2,7 @@
 
 import zipfile
 
+import pandas as pd
 import pytest
 
 from rung.data.reading.label_studio import read_export
@@ -53,3 +54,12 @@ def test_a_shape_takes_the_label_that_shares_its_id_and_a_skip_is_no_annotation(
 def test_other_files_are_no_export(tmp_path, text):
     (path := tmp_path / "a.json").write_text(text)
     assert read_export(path, Reading()) is None
+
+
+def test_a_csv_export_may_have_been_saved_again_by_a_spreadsheet(tmp_path):
+    tasks = [label_studio_task(n, {"image": f"{n}.jpg"}, [box("cat")]) for n in range(1, 6)]
+    path = label_studio_export(tmp_path, "csv", tasks)
+    expected = read_export(path, Reading())
+    again = pd.read_csv(path).to_csv(sep=";", index=False)
+    path.write_text(f"My project\n\n{again}\n;;;;;;;\n", "utf-8-sig")
+    assert len(expected) == 5 and read_export(path, Reading()) == expected

@@ -1,9 +1,12 @@
 """Objects, vectors and lists give the same columns, whichever format holds them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,6 +92,15 @@ def test_a_column_takes_its_parts_with_it(read):
         target(table, "vector")
 
 
+def test_a_censored_number_may_lie_within_an_object(read, plain):
+    rows = [{"lab": {"crp": cell}} for cell in [*range(5, 40, 2), "<5", None]] + [{"lab": None}]
+    training = read(rows)
+    assert plain(training)["lab.crp.censored"][-4:] == [0, -1, 0, 0]
+    for row, crp, flag in zip(rows[-3:], (5, None, None), (-1, 0, 0), strict=True):
+        assert plain(read([row], like=training)) == {"lab.crp": [crp], "lab.crp.censored": [flag]}
+        assert flat_row(row, training.columns)["lab.crp.censored"] == flag
+
+
 def test_a_multi_hot_target_is_labels_by_position(read):
     hot = RANDOM.integers(0, 2, (30, 4)).tolist()
     rows = [{"x": n / 2, "y": row} for n, row in enumerate(hot)]
@@ -109,6 +121,16 @@ def test_other_structure_is_no_input(read, cell):
     frame = pd.DataFrame({"odd": [cell, cell * 2] * 5, "y": [0, 1] * 5})
     kind = read(frame).columns["odd"].type
     assert kind.kind == "id" and "lists or files" in kind.withheld
+
+
+def test_odd_values_within_structure(read, plain, notes):
+    table = read([{"a": {"b": 1}, "v": [1, 10**400]}, {"a": "text", "v": [2, 3]}])
+    assert plain(table) == {"a.b": [1, None], "v[0]": [1, 2], "v[1]": [None, 3]}
+    assert "1 cell held no object" in notes(table)
+    maps = pa.array([[("a", 1)], [("b", 2)]], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"m": maps, "hashes": [[2**62, 1], [1, 2]]}), "a.parquet")
+    columns = read(Path("a.parquet")).columns
+    assert columns["m"].type.withheld and columns["hashes[0]"].values.tolist() == [2**62, 1]
 
 
 def test_an_embedded_file_is_given_whole_and_spelled_by_its_path(read, plain):

@@ -7,7 +7,7 @@ from typing import Any
 
 from rung.core.errors import RungError, listing
 from rung.data.reading import label_studio
-from rung.data.reading.streams import open_bytes, open_json
+from rung.data.reading.streams import format_suffix, open_bytes, open_json
 from rung.data.trees import File
 from rung.settings import Reading
 
@@ -76,6 +76,13 @@ class JsonRows:
         columns = list(document.values())
         if len(columns) > 1 and _is_list_of(columns, dict) and "0" in columns[0]:
             return [{name: document[name].get(row) for name in document} for row in columns[0]]
+        is_by_column = _is_list_of(columns, list) and len({*map(len, columns)}) == 1
+        if (
+            is_by_column
+            and format_suffix(self.file) == ".json"
+            and not _is_list_of(columns[0], dict)
+        ):
+            return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
         wrapped = [key for key in _WRAPPERS if _is_list_of(document.get(key), dict)]
         tables = [key for key, value in document.items() if _is_list_of(value, dict)]
         if wrapped or len(tables) == len(document) == 1:

@@ -6,14 +6,16 @@ CSV is JSON-MIN with JSON in its cells. A table is read from the flat form (``fl
 ``plain_value``), and regions of images from ``read_export``.
 """
 
-import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rung.core.errors import RungError
-from rung.data.reading.streams import format_suffix, open_bytes, open_json, open_text
+from rung.data.reading.cells import Cells, as_text
+from rung.data.reading.delimited import DelimitedSheet
+from rung.data.reading.streams import format_suffix, open_bytes, open_json
 from rung.data.trees import File
 from rung.settings import Reading
 
@@ -23,7 +25,7 @@ BOOKKEEPING = _ALWAYS | {"id", "lead_time", "created_at", "updated_at", "agreeme
 _VALUES = ("choices", "taxonomy", "rating", "number", "datetime", "text")
 _SIZES = ("original_width", "original_height", "image_rotation")
 _MARKS = (b"annotations", b"completions", ANNOTATION_ID.encode())
-_START_BYTES, _LONGEST_CELL = 1 << 20, 1 << 24
+_START_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def read_export(file: File, reading: Reading) -> list[Item] | None:
     """
     try:
         records = _records(file, reading)
-    except (RungError, ValueError, RecursionError, csv.Error):
+    except (RungError, ValueError, RecursionError):
         return None
     if records and all(map(is_task, records)):
         return [_item_of_task(task) for task in records]
@@ -181,19 +183,17 @@ def _records(file: File, reading: Reading) -> list[Any]:
     if suffix == ".json":
         with open_json(file, reading) as text:
             return content if isinstance(content := json.load(text), list) else [content]
-    with open_text(file, reading.encoding or "utf-8", reading) as text:
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-        rows = csv.DictReader(text, delimiter="\t" if suffix == ".tsv" else ",")
-        return [{key: _from_csv(cell) for key, cell in row.items()} for row in rows]
+    sheet = DelimitedSheet(file, reading, None)
+    chunks = sheet.chunks(range(len(sheet.names))) if is_flat_export(sheet.names) else ()
+    rows = (row for chunk in chunks for row in zip(*map(_from_csv, chunk.values()), strict=True))
+    return [dict(zip(sheet.names, row, strict=True)) for row in rows if any(row)]
 
 
-def _from_csv(cell: Any) -> Any:
-    if not cell:
-        return None
-    try:
-        return json.loads(cell) if isinstance(cell, str) and cell[0] in "[{" else cell
-    except ValueError:
-        return cell
+def _from_csv(cells: Cells) -> Iterator[Any]:
+    for cell in as_text(cells).to_pylist():
+        with suppress(ValueError):
+            cell = json.loads(cell) if cell.startswith(("[", "{")) else cell
+        yield None if cell == "" else cell
 
 
 def _created(annotation: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ import json
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,7 +20,15 @@ import pyarrow.compute as pc
 
 from rung.core.errors import RungError
 from rung.data.reading import label_studio
-from rung.data.reading.cells import Cells, as_numpy, as_text, is_embedded_file, is_missing, pack
+from rung.data.reading.cells import (
+    Cells,
+    as_numpy,
+    as_text,
+    count_with_noun,
+    is_embedded_file,
+    is_missing,
+    pack,
+)
 from rung.data.reading.json_rows import MAX_DEPTH
 from rung.data.reading.numbers import censoring, is_numeric
 from rung.data.reading.sheet import (
@@ -43,6 +51,7 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|-?inf"
 _NUMBERS = re.compile(rf"\[\s*(?:(?:{_NUMBER})(?:\s*,\s*|\s+|(?=\])))+\]")
 _NUMPY_WORDS = re.compile(r"""\[(?:(?:'[^'\\]*'|"[^"\\]*")\s*)+\]""")
+_LARGEST = 1e300
 _MAX_LABELS = 256  # An input's lists with more distinct items are read as words.
 
 Keys = tuple[Any, ...]
@@ -89,19 +98,18 @@ def dotted(name: object, keys: Keys) -> str:
 
 def flat_row(row: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     """A row that also has those of ``names`` that lie within its cells."""
-    flat = dict(row)
+    found: dict[str, Any] = {}
     for name, cell in row.items():
-        if (flag := f"{name}{CENSORED}") in names and flag not in row:
-            flat[flag] = float(censoring(pack([cell]))[0])
-        elif cell is None:
-            flat |= {inner: None for inner in names if _is_within(inner, name) and inner not in row}
-        elif isinstance(value := parse_cell(cell), list | dict):
-            for keys, inner in walk(value):
-                items = enumerate(inner) if isinstance(inner, list) else ()
-                found = {f"{dotted(name, keys)}[{index}]": item for index, item in items}
-                found[dotted(name, keys)] = inner
-                flat |= {key: found[key] for key in found if key in names and key not in row}
-    return flat
+        for keys, value in walk(parse_cell(cell)):
+            found[outer := dotted(name, keys)] = value
+            if isinstance(value, list):
+                found |= {f"{outer}[{index}]": item for index, item in enumerate(value)}
+            elif value is None:
+                found |= {inner: None for inner in names if _is_within(inner, outer)}
+    for flag in (name for name in names if name.endswith(CENSORED)):
+        if (name := flag.removesuffix(CENSORED)) in found:
+            found[flag] = float(censoring(pack([found[name]]))[0])
+    return {name: found[name] for name in names if name in found} | dict(row)
 
 
 def _is_within(name: str, outer: str) -> bool:
@@ -140,7 +148,9 @@ class Shape:
         self.lengths.update(pc.unique(pc.list_value_length(cells).drop_null()).to_pylist())
         self.item_types.add(int if pa.types.is_integer(cells.type.value_type) else float)
         if len(self.items) <= _MAX_LABELS:
-            self.items.update(pc.unique(cells.flatten()[:100_000].cast(pa.float64())).to_pylist())
+            self.items.update(
+                pc.unique(cells.flatten()[:100_000].cast(pa.float64(), safe=False)).to_pylist()
+            )
 
     @property
     def longest(self) -> int:
@@ -221,8 +231,9 @@ def _nested_share(cells: Cells) -> float:
 
 
 def _holds_vectors(cells: Cells) -> bool:
-    is_list = isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
-    return is_list and is_numeric(cells.type.value_type)  # type: ignore[union-attr]
+    if not isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return False
+    return not isinstance(cells, pa.MapArray) and is_numeric(cells.type.value_type)
 
 
 def _scan(sheet: Sheet, columns: Sequence[int], is_export: bool) -> dict[int, dict[Keys, Shape]]:
@@ -277,11 +288,12 @@ class NestedSheet(Sheet):
                 self._add_shape(dotted(name, keys), Origin(at, keys), shape)
             if at in inner.rare:
                 self.rare |= dict.fromkeys(range(first, len(self.names)), inner.rare[at])
-            if name + CENSORED in expected:
-                self.within[first] = [len(self.names)]
-                self._add(name + CENSORED, Origin(at, form="censored"))
-            elif at in shapes:
+            if at in shapes:
                 self._add_absent(name, at, shapes[at], expected)
+        for at, name in enumerate(list(self.names)):
+            if name + CENSORED in expected:
+                flag = replace(self.origins[at], form="censored")
+                self.within.setdefault(at, []).append(self._add(name + CENSORED, flag))
         self._link_objects()
         self.names = name_columns(self.names)
         places, rows = list(counts), max((shape[()].filled for shape in shapes.values()), default=0)
@@ -296,7 +308,9 @@ class NestedSheet(Sheet):
     def _add_shape(self, name: str, origin: Origin, shape: Shape) -> None:
         """The column for one place in the cells and, for a vector, one for each of its numbers."""
         stored, is_whole = (self.stored or {}).get(name), name.casefold() in self.whole
-        is_labels = bool(stored and stored.kind == "labels") if self.stored else is_whole
+        is_labels = is_whole or self.reading.type.get(name) == "labels"
+        if stored:
+            is_labels = stored.kind == "labels" and stored.listed
         is_flat_list = bool(shape.lengths) and not (shape.opaque or shape.objects)
         form = "value" if origin.keys or (is_flat_list and not shape.is_vector) else "given"
         if shape.answers and is_flat_list:
@@ -305,6 +319,11 @@ class NestedSheet(Sheet):
             form = "positions"
         at = self._add(name, Origin(origin.column, origin.keys, form))
         if shape.objects:
+            if strays := shape.filled - shape.objects:
+                self.remarks[f"strays in {name}"] = (
+                    f"In {name!r}, {count_with_noun(strays, 'cell')} held no object, and counted "
+                    "as missing."
+                )
             self.hidden.add(at)
             self.declared[at] = ColumnType(name, "id", withheld=STRUCTURE)
         elif shape.is_vector and form not in ("answer", "positions"):
@@ -344,7 +363,7 @@ class NestedSheet(Sheet):
         """Columns of missing values for what training had within cells that are null here."""
         empty = [dotted(name, keys) for keys, shape in shapes.items() if not shape.filled]
         for other in sorted(expected) if self.stored is not None else ():
-            if any(_is_within(other, outer) for outer in empty):
+            if any(_is_within(other, outer) for outer in empty) and not other.endswith(CENSORED):
                 self._add(other, Origin(at, (object(),), "value"))
 
     def _link_objects(self) -> None:
@@ -377,7 +396,7 @@ class NestedSheet(Sheet):
         if origin.form == "given":
             return cells
         if origin.form == "censored":
-            return pa.array(censoring(cells))
+            return pa.array(censoring(pack(chunk.values(origin)) if origin.keys else cells))
         if origin.form == "item":
             return pa.array(chunk.matrix(origin)[origin.index], from_pandas=True)
         if origin.form == "answer":
@@ -397,6 +416,10 @@ class NestedSheet(Sheet):
             ids = as_text(chunk.cells[self.inner.names.index(label_studio.ANNOTATION_ID)]).tolist()
             values = [value if given else "n/a" for value, given in zip(values, ids, strict=True)]
         return pack(values)
+
+
+def _as_float(item: Any) -> float:
+    return float(item) if item is not None and abs(item) < _LARGEST else np.nan
 
 
 def _positions(vector: Any) -> Any:
@@ -424,11 +447,11 @@ class OpenedChunk:
             cells: Any = self.cells[origin.column]
             if origin.keys or not _holds_vectors(cells):
                 values = (one if isinstance(one, list) else None for one in self.values(origin))
-                lists = [one and [np.nan if x is None else float(x) for x in one] for one in values]
+                lists = [one and list(map(_as_float, one)) for one in values]
                 cells = pa.array(lists, pa.list_(pa.float64()))
             lengths = as_numpy(pc.list_value_length(cells).fill_null(0))
             matrix = np.full((len(cells), origin.length), np.nan)
-            matrix[lengths > 0] = as_numpy(cells.flatten().cast(pa.float64())).reshape(
+            matrix[lengths > 0] = as_numpy(cells.flatten().cast(pa.float64(), safe=False)).reshape(
                 -1, origin.length
             )
             self.matrices[key] = np.ascontiguousarray(matrix.T)
