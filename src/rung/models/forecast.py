@@ -54,13 +54,15 @@ _COMMON: dict[str, Any] = {
     "learning_rate": 0.004,
     "input_scale": True,
 }
-_PORTFOLIO: tuple[tuple[dict[str, Any], float], ...] = (
-    ({"hidden": (128, 128), "weight_decay": 0.3}, 1.0),
-    ({"hidden": (96, 96, 96), "weight_decay": 0.3, "activation": "swish"}, 1.0),
-    ({"hidden": (128, 128), "weight_decay": 1.0}, 0.6),
-    ({"hidden": (128, 128), "weight_decay": 0.1, "dropout": 0.1, "soft_clip": True}, 1.4),
+_PORTFOLIO: tuple[tuple[dict[str, Any], float, float], ...] = (
+    ({"hidden": (96, 96, 96), "activation": "swish"}, 0.25, 1.0),
+    ({"hidden": (128, 128)}, 1.0, 0.8),
+    ({"hidden": (128, 128), "soft_clip": True}, 2.0, 0.6),
+    ({"hidden": (128, 128)}, 0.1, 1.4),
 )
-"""Recipes, each with its share of the usual epochs. Noisy series want the short, decayed one."""
+"""Recipes, each with its multiples of the usual weight decay and of the usual epochs. Noisy series
+want the short, decayed ones, and regular series the long ones."""
+_DECAY, _DECAYED_ROWS, _MAX_DECAY = 2.5, 36_000, 20.0
 _EPOCHS, _MAX_TRIALS, _MIN_STEPS, _MAX_EPOCHS = 4, 12, 400, 40
 _SEQUENCE_WORK, _PAIR_WORK, _PLANNED_SHARE = 2e11, 5e5, 0.6
 _AFTER = (
@@ -110,12 +112,16 @@ class ForecastModel(Model[SeriesInput, Forecast]):
 
     # Planning
 
-    def _recipe(self, values: dict[str, Any], pairs: int, epochs: float) -> Recipe:
+    def _recipe(self, values: dict[str, Any], decay: float, pairs: int, epochs: float) -> Recipe:
         fixed, loss = self.settings.fixed(), "mse" if self.target.mean else "mae"
-        size = min(batch_size(pairs, 0.5), 128)
-        values = _COMMON | {"model": "mlp", "loss": loss, "batch_size": size} | values
+        values = _COMMON | {"model": "mlp", "loss": loss, "batch_size": _batch_size(pairs)} | values
+        # Each step shrinks the weights by the rate times the decay.
+        decay *= min(
+            values["learning_rate"] / fixed.get("learning_rate", values["learning_rate"]), 1
+        )
+        values["weight_decay"] = budgets.two_digits(decay)
         if fixed.get("model") == LINEAR:
-            values |= {"hidden": (), "weight_decay": 0.01, "dropout": 0.0}
+            values |= {"hidden": ()}
         for name, outputs in (("dropout", 0), ("l1", 1), ("l2", 1)):
             if isinstance(fixed.get(name), list):  # A value for each layer settles the depth.
                 values["hidden"] = (128,) * (len(fixed[name]) - outputs)
@@ -128,15 +134,18 @@ class ForecastModel(Model[SeriesInput, Forecast]):
         settings, pairs = self.settings, len(self.pairs(examples.inputs, split.train))
         if settings.model not in (None, *MODELS):
             raise unknown("model for forecasts called", str(settings.model), MODELS)
-        steps = pairs / min(batch_size(pairs, 0.5), 128)
-        epochs = float(np.clip(_MIN_STEPS / steps, _EPOCHS, _MAX_EPOCHS))
-        recipes = [self._recipe(values, pairs, share * epochs) for values, share in _PORTFOLIO]
+        epochs = float(np.clip(_MIN_STEPS * _batch_size(pairs) / pairs, _EPOCHS, _MAX_EPOCHS))
+        # The pairs of one row all have its value, so it is the rows that call for restraint.
+        decay = min(_DECAY * (_DECAYED_ROWS / len(split.train)) ** 0.4, _MAX_DECAY)
+        recipes = [
+            self._recipe(values, stronger * decay, pairs, longer * epochs)
+            for values, stronger, longer in _PORTFOLIO
+        ]
         probing = ProbeBudget(larger=enlarge, regularise=regularise)
         if not _on_engine(recipes[0]):
-            sequence = settings.model in ENCODERS
-            values = {"hidden": (64,), "weight_decay": 0.1} if sequence else _PORTFOLIO[0][0]
+            values = {"hidden": (64,) if settings.model in ENCODERS else (128, 128)}
             schedule = Schedule(
-                lambda _, length: self._recipe(values, pairs, length),
+                lambda _, length: self._recipe(values, decay / 4, pairs, length),
                 work=_SEQUENCE_WORK,
                 items=pairs,
                 item_work=_PAIR_WORK,
@@ -366,6 +375,10 @@ class ForecastModel(Model[SeriesInput, Forecast]):
         graph = Graph("model", forecaster, tuple(inputs), ("forecast", "methods"), call)
         facts = {"method_names": METHODS, "blend": rule.blend, "misses": vars(rule.conformal)}
         return ExportSpec((graph,), wired, self.input.processing() + Processing((), _AFTER, facts))
+
+
+def _batch_size(pairs: int) -> int:
+    return min(batch_size(pairs, 0.5), 128)
 
 
 def _on_engine(recipe: Recipe) -> bool:

@@ -25,7 +25,7 @@ from rung.task import Examples, Raw, Target
 
 FORECAST, SPREAD, STEP, FIRST_METHOD = range(4)
 METHODS = ("network", "seasonal naive", "exponential smoothing", "seasonal mean", "recent mean")
-_USUAL_BLEND = np.array([0.4, 0.1, 0.4, 0.1, 0.0])
+_USUAL_BLEND = np.array([0.3, 0.1, 0.5, 0.1, 0.0])
 _TENTHS, _BLENDED_ROWS, _SHRINKAGE = 10, 10_000, 1.0
 _LEVELS = np.concatenate([[1e-4, 1e-3, 0.005], np.arange(1, 100) / 100, [0.995, 0.999, 0.9999]])
 _MIN_CHANGES, _MOSTLY, _PRIOR_MISSES, _MISSES_A_KNOT = 3, 0.5, 20, 150
@@ -37,7 +37,7 @@ class Forecast(Target):
 
     ``nonnegative`` series get no forecast below zero. Those that are ``sparse``, mostly zero, are
     judged by RMSE, since forecasting only zeros would be best by MASE. With ``mean``, forecasts are
-    of the mean, and otherwise of the median.
+    of the mean, and otherwise of the median. The last three fields come from the decision.
     """
 
     names: tuple[str, ...]
@@ -49,6 +49,7 @@ class Forecast(Target):
     mean: bool
     blend: tuple[float, ...] = ()
     misses: Conformal = field(default_factory=Conformal)
+    levels: tuple[float, ...] = ()
 
     @classmethod
     def fit(
@@ -114,7 +115,7 @@ class Forecast(Target):
         share = _PRIOR_MISSES / (_PRIOR_MISSES + count * np.minimum(_LEVELS, 1 - _LEVELS) * 4)
         scores = np.sort(share * student + (1 - share) * np.quantile(misses, _LEVELS))
         parts = (tuple(map(float, part)) for part in (_LEVELS, scores, knots, spreads))
-        return Decision((Rule(conformal=Conformal(*parts), blend=blend),))
+        return Decision((Rule(conformal=Conformal(*parts, signed=True), blend=blend),))
 
     def _fit_blend(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[float, ...]:
         """The shares, in tenths, with the least loss. A short backtest often favours one method by
@@ -131,7 +132,8 @@ class Forecast(Target):
         return tuple(map(float, blends[costs.argmin()]))
 
     def decided(self, decision: Decision) -> Self:
-        return replace(self, blend=decision.rule(0).blend, misses=decision.rule(0).conformal)
+        rule = decision.rule(0)
+        return replace(self, blend=rule.blend, misses=rule.conformal, levels=decision.quantiles)
 
     def calibrated(self, predictions: np.ndarray) -> np.ndarray:
         if not self.blend:
@@ -170,6 +172,10 @@ class Forecast(Target):
     def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
         forecasts = predictions[:, FORECAST]
         frame = pd.DataFrame({"prediction": forecasts})
+        for level, values in zip(
+            self.levels, self.quantiles(predictions, np.array(self.levels)).T, strict=True
+        ):
+            frame[f"quantile_{level:g}"] = values
         if coverage is not None:
             check_coverage(coverage)
             if not self.misses.levels:

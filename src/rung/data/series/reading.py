@@ -220,7 +220,7 @@ class _Rows:
         times = self.times[rows]
         dates = pd.DatetimeIndex(times.astype(np.int64).astype("datetime64[s]"))
         at_night = (times + HOUR) % DAY < 5 * HOUR
-        likely = at_night & (dates.dayofweek >= 3) & dates.month.isin(_CLOCKS_GO_BACK)
+        likely = at_night & (dates.day_of_week >= 3) & dates.month.isin(_CLOCKS_GO_BACK)
         repeats = pd.DataFrame({"series": self.series[rows], "year": dates.year, "time": times})
         spans = repeats.groupby(["series", "year"])["time"].agg(["min", "max"])
         once = not repeats.duplicated().any() and (spans["max"] - spans["min"] < HOUR).all()

@@ -7,7 +7,8 @@ import pandas as pd
 
 _MAX_SERIES, _MAX_LENGTH, _MAX_SEASON = 200, 6_000, 400
 _MIN_CORRELATION, _MIN_PAIRS, _MIN_PHASES = 0.2, 20, 8
-_NAMED_Z, _SEARCHED_Z = 1.6, 4.0
+_NEARLY_HIGHEST, _NEARER = 0.85, 0.85
+_NAMED_Z, _SEARCHED_Z = 1.6, 6.0
 """Standard errors that a season must reach: one of the calendar, and the best of many lags."""
 
 
@@ -57,8 +58,18 @@ def _is_seasonal(sample: Sequence[np.ndarray], season: int, z: float) -> bool | 
     return bool(correlation[season] > max(_MIN_CORRELATION, z / np.sqrt(max(pairs[season], 1))))
 
 
+def _comes_back(sample: Sequence[np.ndarray], season: int) -> bool:
+    """Whether values are nearer after a season than after a part of one, as a random walk's,
+    whatever its waves, are not."""
+    ratios = []
+    for part in map(pd.Series, sample):
+        if (within := part.diff(max(season // 3, 1)).std()) > 0:
+            ratios.append(part.diff(season).std() / within)
+    return bool(pd.Series(ratios, dtype=float).median() < _NEARER)
+
+
 def _search(sample: Sequence[np.ndarray]) -> tuple[int, int]:
-    """The first high peak in the autocorrelation of the changes, and a multiple that is higher."""
+    """The first high peak in the autocorrelation, and a multiple that is higher."""
     lags = min(max(map(len, sample), default=0) // 3, _MAX_SEASON)
     if lags < 4:
         return 1, 0
@@ -69,11 +80,11 @@ def _search(sample: Sequence[np.ndarray]) -> tuple[int, int]:
         peaks = [
             lag
             for lag in range(2, lags + 1)
-            if correlation[lag] == correlation[lag - lag // 2 : lag + lag // 2 + 1].max()
-            or correlation[lag] == correlation[2:].max() > correlation[lag - 1]
+            if correlation[lag] == correlation[max(lag - lag // 2, 1) : lag + lag // 2 + 1].max()
         ]
-        for lag in peaks:
-            if _is_seasonal(sample, lag, _SEARCHED_Z):
+        highest = correlation[peaks].max(initial=0)
+        for lag in [lag for lag in peaks if correlation[lag] >= _NEARLY_HIGHEST * highest][:1]:
+            if _is_seasonal(sample, lag, _SEARCHED_Z) and _comes_back(sample, lag):
                 longer = max(range(lag, lags + 1, lag), key=correlation.__getitem__)
                 return lag, longer if correlation[longer] > correlation[lag] + 0.05 else 0
     return 1, 0

@@ -233,7 +233,8 @@ class Windows:
     def expected_miss(self, origins: np.ndarray, forecasts: np.ndarray) -> np.ndarray:
         """A size in proportion to which these forecasts miss, in the values' own units.
 
-        A calm or a wild window does not last, and a forecast above the level misses by more.
+        A calm or a wild window does not last, and a forecast above the level misses by more. That
+        is linear, so that an ensemble may average it.
         """
         unit, level = self.unit[origins], self.level[origins]
         size = unit * (self._lasting_unit[origins] / unit + 0.1) ** 0.35
@@ -242,7 +243,7 @@ class Windows:
         if not self.spec.nonnegative:
             return size
         floor = 0.1 * (np.abs(level) + unit)
-        return size * ((np.abs(forecasts) + floor) / (np.abs(level) + floor)) ** 0.6
+        return size * (0.3 + 0.7 * (np.abs(forecasts) + floor) / (np.abs(level) + floor))
 
     def _typical(self, column: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """A known column, with its recent mean wherever it is missing."""

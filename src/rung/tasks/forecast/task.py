@@ -69,6 +69,7 @@ TASK = Task(
     (ForecastModel,),
     {
         "target",
+        "quantile",
         "time",
         "drop",
         "soft_clip",
@@ -76,5 +77,6 @@ TASK = Task(
         *_OF_ENCODERS,
         *settings_checks.FORECAST,
     },
+    at_prediction={"quantile"},
     extras=_extras,
 )
