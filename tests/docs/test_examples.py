@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 import rung
+from rung.tasks import TASKS
 from tests.docs import pages
 from tests.docs.following import Reader, excerpt
 from tests.made import real
@@ -65,12 +67,10 @@ def test_your_own_model():
 
 
 def test_a_new_task():
-    reader = follow("new-task", epochs=15)
-    summary = json.loads(Path("runs/trees/summary.json").read_text(encoding="utf-8"))
-    assert summary["scores"]["test"]["r2"]["value"] > 0.3
-    assert Path("runs/trees/report.html").exists()
-    (answer,) = json.loads(reader.printed[-1])["predictions"]
-    assert answer["prediction"] == pytest.approx(0.511, abs=0.06)
+    with patch.dict(TASKS, mixer="docs.examples.mixer"):
+        run = follow("new-task", epochs=6).names["run"]
+    assert run.summary.task == "mixer" and run.scores["test"]["accuracy"].value > 0.6
+    assert Path("runs/mixer/report.html").exists() and Path("runs/mixer/export").is_dir()
 
 
 def test_bias_against_variance():

@@ -155,7 +155,7 @@ def test_the_modules_that_a_page_names_exist(name):
         path
         for path in paths
         if not any((root / path).is_file() for root in (SOURCE, pages.ROOT))
-        and path != "src/rung/tasks/graph.py"  # the reader makes it
+        and path != "src/rung/tasks/mixer.py"  # the reader makes it
     ]
     assert paths and not missing
 
