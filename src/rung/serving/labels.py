@@ -29,8 +29,8 @@ def labelling_of(model: Model) -> Labelling:
     """How ``model`` takes labels. A run without labels is refused."""
     if model.labelling is None:
         raise RungError(
-            f"A run of {model.predictor.task.name} learns from its inputs alone, so it has no "
-            "labels. Score it on new data with rung evaluate."
+            f"A run of {model.predictor.task.name} takes no "
+            "labels from callers. Score it on new data with rung evaluate."
         )
     return model.labelling
 

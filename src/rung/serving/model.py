@@ -53,12 +53,14 @@ class PredictionRequest:
 class Reply:
     """The answer to one request, with an entry for each input.
 
-    One that could not be read has an ``error``, and no value.
+    One that could not be read has an ``error``, and no value. Joint rows have an entry for each
+    example that they make, and ``index`` says what each is of.
     """
 
     outputs: list[Output]
     values: list[Any]
     notes: list[str]
+    index: list[Output] | None = None
 
 
 class Model:
@@ -104,13 +106,15 @@ class Model:
         """The JSON Schema of each key of an output. Asking also warms the model up."""
         examples = self.examples([self.kind.blank()])
         keys = properties_of(self.answers, self.predictor.values(examples, readable_rows(examples)))
+        if examples.index is not None:
+            keys = {str(name): {} for name in examples.index} | keys
         tabular = self.predictor.task.extras.table
         return keys | (table_properties(len(self.answers.heads)) if tabular else {})
 
     def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> PredictionRequest:
         if extras and extras.explained:
             self.predictor.check_explainable()
-        plain = not extras and self._is_plain(inputs)
+        plain = not (extras or self.kind.input_spec.joint) and self._is_plain(inputs)
         return PredictionRequest(inputs, plain, extras)
 
     def is_light(self, request: PredictionRequest) -> bool:
@@ -142,7 +146,7 @@ class Model:
             return self._reply_batch([request])[request]
         examples = self.examples(request.inputs)
         if not len(rows := readable_rows(examples)):
-            raise RungError(next(iter(examples.errors.values())))
+            raise RungError(next(iter(examples.errors.values()), "These rows hold no history."))
         values = self.predictor.values(examples, rows)
         extras = request.extras or Extras()
         outputs, listed = self._format_outputs(values, extras.coverage), values.tolist()
@@ -153,7 +157,13 @@ class Model:
         for row, error in sorted(examples.errors.items()):
             outputs.insert(row, {"error": error})
             listed.insert(row, None)
-        return Reply(outputs, listed, [note.message for note in examples.notes] + warnings)
+        notes = [note.message for note in examples.notes] + warnings
+        if examples.index is None:
+            return Reply(outputs, listed, notes)
+        dates = examples.index.select_dtypes(["datetime", "datetimetz"]).columns
+        index = examples.index.astype(dict.fromkeys(dates, str)).to_dict("records")
+        outputs = [keys | output for keys, output in zip(index, outputs, strict=True)]
+        return Reply(outputs, listed, notes, index)
 
     def _reply_batch(self, requests: Sequence[PredictionRequest]) -> dict[PredictionRequest, Reply]:
         """Answer plain requests at once, or none if reading's notes cannot be traced to a row."""

@@ -107,6 +107,7 @@ class Service:
         small = len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
         lane = self._lanes[arm][small and model.is_light(request)]
         reply = await lane.submit(request, len(inputs))
+        inputs = inputs if reply.index is None else reply.index
         names = [None if value is None else _new_id() for value in reply.values]
         if self._logged:
             test, side = (self.ab_test.mark, ARMS[arm]) if self.ab_test else (None, None)
@@ -162,6 +163,8 @@ class Service:
 
     async def drift(self, arm: str, last: int) -> monitoring.Drift:
         model = self.models[place := self.place_of(arm)]
+        if model.kind.input_spec.joint:
+            raise Refusal(409, "Forecasts have no drift report. Score them with rung evaluate.")
         if self.limits.log is None:
             newest = self._recent[place].newest_first()
             return await self._report(partial(monitoring.drift_of, model, newest, last))

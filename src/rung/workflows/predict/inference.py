@@ -207,8 +207,10 @@ def _with_inputs(
     if examples.errors:
         table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
         table["error"] = pd.Series(examples.errors)
-    table.insert(0, "id", examples.ids)
-    for position, (name, cells) in enumerate(islice(examples.kept.items(), len(keep)), start=1):
+    index = {"id": pd.Series(examples.ids)} if examples.index is None else examples.index
+    for position, (name, cells) in enumerate(
+        (*index.items(), *islice(examples.kept.items(), len(keep)))
+    ):
         title = f"{name}.input" if name in table else name
         table.insert(position, title, cells.reset_index(drop=True))
     return table
