@@ -33,6 +33,7 @@ WAKE = ["positive/1.wav", "negative/1.wav", "background/1.wav"]
         (DATASET, {}, "dataset"),
         (DataLoader(DATASET), {"model": "vae"}, "dataset"),
         (TABLE, {"model": "vae"}, "generative"),
+        (TABLE, {"horizon": 3}, "forecast"),
         (["a.png"], {"model": "rbm"}, "generative"),
         (["a b", "c d"], {"model": "glove"}, "vectors"),
         (["a.png"], {"model": "triplet"}, "faces"),

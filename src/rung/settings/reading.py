@@ -26,7 +26,9 @@ class Reading(Frozen):
     unescape: bool = about(
         True, "In CSV, take off the apostrophe that keeps a spreadsheet from evaluating `=1+1`."
     )
-    sheet: str | None = about(None, "The sheet of a workbook.")
+    sheet: str | None = about(
+        None, "The sheet of a workbook, or `*` for all that have the same columns."
+    )
     image_column: str | None = about(None, "The column of a table that names its image files.")
     audio_column: str | None = about(None, "The column of a table that names its sound files.")
     name_pattern: str | None = about(

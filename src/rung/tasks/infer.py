@@ -53,6 +53,8 @@ def infer_task(source: Any, settings: Settings) -> str:
     model = settings.model
     if isinstance(source, Dataset | DataLoader):
         return "dataset"
+    if settings.horizon or settings.series or settings.known:
+        return "forecast"
     if model in MODEL_TASKS:
         return MODEL_TASKS[model]
 
