@@ -74,7 +74,7 @@ class HubDecoder(HubModule):
         return self.body(**inputs, **cached).logits
 
     def _with_prefix(self, ids: Tensor) -> Tensor:
-        """The model's own numbers for ``ids``, whose leading ``START`` becomes the prefix."""
+        """The model's own numbers for ``ids``, after all of the prefix but its last token."""
         return torch.cat([self.lead.expand(ids.shape[0], -1), self.numbers[ids]], dim=1)
 
     def _renumber(self, logits: Tensor, wanted: Tensor | None = None) -> Tensor:
@@ -218,14 +218,14 @@ class HubLanguageModel(HubDecoder):
     def forward(self, ids: Tensor, wanted: Tensor | None = None) -> Tensor:
         """Logits ``[n, tokens, vocabulary]``, or a row for each token that ``wanted`` marks."""
         # Without a mask, transformers would look at the positions for sequences packed in one row.
-        mask = torch.ones_like(ids)
-        logits = self._run(None, input_ids=self.numbers[ids], attention_mask=mask)
-        return self._renumber(logits, wanted)
+        ids = self._with_prefix(ids)
+        logits = self._run(None, input_ids=ids, attention_mask=torch.ones_like(ids))
+        return self._renumber(logits[:, len(self.lead) :], wanted)
 
     def next_logits(self, ids: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
         """The next token's logits ``[n, vocabulary]`` after ``ids``, and the new state."""
-        cache = _cache(state)
-        logits = self._run(cache, input_ids=self.numbers[ids], logits_to_keep=1)
+        cache, ids = _cache(state), self.numbers[ids] if state else self._with_prefix(ids)
+        logits = self._run(cache, input_ids=ids, logits_to_keep=1)
         return self._without_banned(self._renumber(logits[:, -1])), _tensors(cache)
 
 

@@ -1,7 +1,8 @@
 """Targets that are texts: how they are scored and written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,34 @@ from rung.core.values import object_array
 from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import UNSPACED
 from rung.metrics import Metric
+from rung.metrics.rouge import rouge_l, rouge_metrics, rouge_words
 from rung.metrics.translation import edits, translation_metrics
+from rung.nets.bins import evenly_spaced
 from rung.settings import Settings
 from rung.targets.structured import StructuredTarget
 from rung.task import Examples, Raw
 
 _MIN_WORDS, _MIN_DISTINCT = 6, 200
+_MIN_SUMMARY_WORDS, _MAX_SUMMARY_LENGTH = 3, 0.5
+_MIN_COPIED = {"summary": 0.3, "rewrite": 0.5}
+"""The share of an output's words that its input has too. In a translation it is about a tenth."""
+
+
+def purpose_of(
+    texts: Sequence[str], outputs: Sequence[str]
+) -> Literal["summary", "rewrite"] | None:
+    """Whether the outputs are phrases in the inputs' own language, and if so, far shorter ones."""
+    rows = evenly_spaced(len(texts), 500)
+    read, written = ([rouge_words(side[row]) for row in rows] for side in (texts, outputs))
+    worded = [[word for word in words if not word.isdecimal()] for words in written]
+    count, distinct = sum(map(len, worded)), len(set().union(*worded))
+    if count < _MIN_SUMMARY_WORDS * len(rows) or distinct < min(_MIN_DISTINCT, count) / 3:
+        return None  # Single words, or a code of a few symbols.
+    pairs = zip(worded, map(set, read), strict=True)
+    copied = sum(word in known for words, known in pairs for word in words) / count
+    is_short = sum(map(len, written)) < _MAX_SUMMARY_LENGTH * sum(map(len, read))
+    purpose: Literal["summary", "rewrite"] = "summary" if is_short else "rewrite"
+    return purpose if copied >= _MIN_COPIED[purpose] else None
 
 
 @dataclass(frozen=True)
@@ -29,7 +52,12 @@ class Outputs(StructuredTarget):
     @classmethod
     def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         truth = _references(raw.content.targets, settings)
-        return cls.of(raw.content.name, list(truth[train])), replace(raw.examples(), truth=truth)
+        target = cls.of(raw.content.name, list(truth[train]))
+        if raw.prior is not None:
+            target = replace(target, usual=cls.restore(raw.prior.state).usual)
+        elif purpose_of(list(raw.content.sources[train]), list(truth[train])):
+            target = replace(target, usual="rouge_l")
+        return target, replace(raw.examples(), truth=truth)
 
     def encode(self, examples: Examples, annotations: Any, settings: Settings) -> Examples:
         return replace(examples, truth=_references(annotations, settings))
@@ -48,15 +76,23 @@ class Outputs(StructuredTarget):
 
     def metrics(self) -> dict[str, Metric]:
         known = translation_metrics()
+        if self.usual == "rouge_l":
+            return rouge_metrics() | {"bleu": known["bleu"]}
         unfit = () if self.usual == "bleu" else ("bleu", "bleu_uncased")
         return {name: known[name] for name in (self.usual, *known) if name not in unfit}
 
     def metric(self, name: str | None, truth: np.ndarray) -> Metric:
-        return translation_metrics().get(name or self.usual) or super().metric(name, truth)
+        known = translation_metrics() | rouge_metrics()
+        return known.get(name or self.usual) or super().metric(name, truth)
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The share of the reference that would have to be edited, and at most all of it."""
+        """The share of the reference that would have to be edited, and at most all of it.
+
+        Of a summary or a rewrite, what its ROUGE-L falls short by.
+        """
         pairs = zip(truth, predictions, strict=True)
+        if self.usual == "rouge_l":
+            return np.array([1 - rouge_l(true, output["text"]) for true, output in pairs]), True
         counts = [edits(true, output["text"], self.usual != "cer") for true, output in pairs]
         return np.array([min(wrong / max(size, 1), 1.0) for wrong, size in counts]), True
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from rung.nets.text.beam import Step
 from rung.nets.text.embedding import END, PAD, START, UNKNOWN
 from rung.nets.text.language import LanguageModel
 from rung.settings.text import Sampling
@@ -18,6 +19,21 @@ def sampling_probabilities(scores: Tensor, sampling: Sampling) -> Tensor:
     if sampling.top_p < 1:
         shares[shares.cumsum(1) - shares >= sampling.top_p] = 0
     return torch.zeros_like(shares).scatter(1, order, shares / shares.sum(1, keepdim=True))
+
+
+def sampling_step(step: Step, sampling: Sampling, generator: torch.Generator) -> Step:
+    """A decoder's ``step`` that draws a token and favours it, so that greedy search samples."""
+
+    def draw(
+        tokens: Tensor, fixed: list[Tensor], changing: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        following, changing = step(tokens, fixed, changing)
+        following[:, :END] = -math.inf
+        shares = sampling_probabilities(following.cpu(), sampling)
+        drawn = torch.multinomial(shares, 1, generator=generator).to(following.device)
+        return torch.full_like(following, -1.0).scatter(1, drawn, 0.0), changing
+
+    return draw
 
 
 @torch.no_grad()

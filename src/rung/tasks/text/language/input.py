@@ -21,15 +21,19 @@ from rung.data.text.tokens import Vocabulary
 from rung.data.trees import is_tree
 from rung.inputs.parts import given_in, places_in
 from rung.inputs.text import views
+from rung.inputs.text.generators import HubVocabulary, choose_generator, context_of
 from rung.inputs.text.pretrained_weights import load_embeddings
 from rung.inputs.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
 from rung.inputs.text.tokens import TokenInput
+from rung.nets.text.encoders import ENCODERS
+from rung.nets.text.generators import GeneratorConfig
 from rung.settings import Settings
 from rung.targets.next_tokens import NextTokens
 from rung.task import Examples, Raw, Sources, State
 from rung.tasks.text.language.stream import Stream
 
 CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
+PRETRAINED, PRETRAINED_CONTEXT = "distilbert/distilgpt2", 256
 NEIGHBOURS = 8
 """Passages that count as one group in intervals, since they share a subject."""
 
@@ -52,7 +56,7 @@ class CorpusConfig:
 
     kind: corpus.Items
     place: Place
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary | HubVocabulary
     context: int
     typical: int
     longest: int
@@ -78,14 +82,15 @@ class CorpusInput(TokenInput[Stream]):
         settings: Settings,
     ) -> tuple[Self, Examples[Stream]]:
         texts, kind, running = raw.content.texts, raw.content.kind, raw.content.kind == "running"
-        unit = settings.tokens or ("words" if settings.embeddings else "characters")
-        size = sum(map(len, texts[train]))
-        most = int(np.clip(size / 500, 500, 8_000)) if unit == "subwords" else 10_000
-        blank = Vocabulary(unit, bool(settings.lowercase), "kept")
-        learned = [*texts[train], "\n\n"] if running else list(texts[train])
-        vocabulary = blank.fitted(learned, settings.vocabulary or most, 1 + (unit == "words"))
-        vocabulary, stored = load_embeddings(vocabulary, settings, widen=False)
-        context = settings.max_tokens or CONTEXTS[kind]
+        published, _ = choose_generator(settings, raw.prior, "vocabulary", ENCODERS, PRETRAINED)
+        vocabulary: Vocabulary | HubVocabulary
+        if published:
+            vocabulary, stored = _pretrained_vocabulary(published, kind), None
+            context = context_of(published, settings, PRETRAINED_CONTEXT)
+        else:
+            blank = _fit_vocabulary(list(texts[train]), running, settings)
+            vocabulary, stored = load_embeddings(blank, settings, widen=False)
+            context = settings.max_tokens or CONTEXTS[kind]
         stream = Stream.of(texts, (examples.ids > 0) & running, vocabulary, running, context)
         sizes = stream.sizes[train]
         typical = context if running else min(round(sizes.mean()), context)
@@ -125,11 +130,38 @@ class CorpusInput(TokenInput[Stream]):
     def roles(self) -> tuple[Role, ...]:
         config = self.config
         name = {"running": "running text, in passages", "lines": "one item a line"}.get(config.kind)
-        tokens = f"{len(config.vocabulary.tokens):,} {config.vocabulary.unit}"
+        if isinstance(config.vocabulary, HubVocabulary):
+            tokens = f"the subwords of {config.vocabulary.published.name}"
+        else:
+            tokens = f"{len(config.vocabulary.tokens):,} {config.vocabulary.unit}"
         return (Role(name or "ABC tunes", "text", f"{tokens}, {config.context:,} at once"),)
 
     def units(self, data: Stream, rows: np.ndarray) -> np.ndarray:
         return data.pieces.belonging(rows)
+
+    def inference_size(self, device: str) -> int:
+        """With a pretrained model's vocabulary, the scores take most memory."""
+        is_pretrained = isinstance(self.config.vocabulary, HubVocabulary)
+        return super().inference_size(device) // (4 if is_pretrained else 1)
+
+
+def _fit_vocabulary(texts: list[str], running: bool, settings: Settings) -> Vocabulary:
+    unit = settings.tokens or ("words" if settings.embeddings else "characters")
+    most = int(np.clip(sum(map(len, texts)) / 500, 500, 8_000)) if unit == "subwords" else 10_000
+    blank = Vocabulary(unit, bool(settings.lowercase), "kept")
+    learned = [*texts, "\n\n"] if running else texts
+    return blank.fitted(learned, settings.vocabulary or most, 1 + (unit == "words"))
+
+
+def _pretrained_vocabulary(published: GeneratorConfig, kind: corpus.Items) -> HubVocabulary:
+    """A line also ends at a line break, which is what a pretrained model expects there."""
+    if published.is_seq2seq:
+        raise RungError(
+            f"{published.name} writes one text for another, so it is for --task translate. A "
+            f"language model takes a causal one, such as {PRETRAINED}."
+        )
+    breaks = published.own_numbers(["\n"])[0][-1:] if kind == "lines" else []
+    return HubVocabulary(published, tuple(dict.fromkeys((*published.ends, *breaks))))
 
 
 def read_corpus(sources: Sources, settings: Settings) -> Raw[Corpus]:

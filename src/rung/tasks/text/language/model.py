@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,14 +13,19 @@ from rung.core.records import Layer
 from rung.data.splits import Split
 from rung.data.text.tokens import END
 from rung.inputs.text import exports
+from rung.inputs.text.generators import HubVocabulary
 from rung.inputs.text.tokens import check_model
 from rung.metrics import Decision
 from rung.models import budgets
+from rung.models.generators import FineTuned
 from rung.models.planner import Shape
 from rung.models.planning import SizeSchedule
 from rung.models.tokens import TokenModel
+from rung.nets.decoders import HubDecoder, HubLanguageModel
+from rung.nets.hub import Blueprint
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
+from rung.nets.text.generators import GeneratorConfig
 from rung.nets.text.language import LanguageModel
 from rung.settings import Recipe
 from rung.targets.next_tokens import NextTokens, predictions_of
@@ -126,12 +131,41 @@ class CausalModel(TokenModel[CorpusInput, NextTokens]):
         decoding = Processing(
             after=steps, facts={"opening": opening(vocabulary, running), "context": context}
         )
-        reading = exports.tokenising_steps(vocabulary, "vocabulary") + exports.framing_step(
-            _FRAMING
-        )
+        if isinstance(vocabulary, HubVocabulary):
+            reading, writing = vocabulary.export_steps()
+        else:
+            reading = exports.tokenising_steps(vocabulary, "vocabulary")
+            writing = exports.decoding_steps(vocabulary, "vocabulary")
         tokens = exports.token_input("tokens", len(vocabulary), context)
         return ExportSpec(
             (Graph("model", network, (tokens,), ("scores",)),),
             lambda run: with_runners(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
-            reading + decoding + exports.decoding_steps(vocabulary, "vocabulary"),
+            reading + exports.framing_step(_FRAMING) + decoding + writing,
         )
+
+
+class FineTunedCausalModel(FineTuned[CorpusInput, NextTokens], CausalModel):
+    """A pretrained language model, such as GPT-2 or Llama."""
+
+    @classmethod
+    def suits(cls, input: CorpusInput) -> bool:
+        return isinstance(input.config.vocabulary, HubVocabulary)
+
+    @property
+    def vocabulary(self) -> HubVocabulary:
+        return cast(HubVocabulary, self.input.config.vocabulary)
+
+    @property
+    def published(self) -> GeneratorConfig:
+        return self.vocabulary.published
+
+    def wrap(self, blueprint: Blueprint) -> HubDecoder:
+        """If the tokenizer starts every text with a token, so does each window of running text."""
+        published, config = self.published, self.input.config
+        lead = published.around[0] if config.running else ()
+        special = published.special_tokens((*lead, published.start), self.vocabulary.ends)
+        return HubLanguageModel(blueprint, special, config.context)
+
+    def epoch(self, examples: Examples, split: Split) -> tuple[int, int, float]:
+        tokens, typical = int(examples.inputs.sizes[split.train].sum()), self.input.config.typical
+        return max(tokens // typical, 1), 512 // typical, 1.0

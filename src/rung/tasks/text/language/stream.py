@@ -9,6 +9,7 @@ import numpy as np
 
 from rung.data.text.sequences import Pieces, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary
+from rung.inputs.text.generators import HubVocabulary
 from rung.training.batches import ShuffledBatches
 from rung.training.jobs import Job
 from rung.training.sequences import TokenBatch
@@ -17,9 +18,9 @@ SCORED_SHARE = 0.75
 """Of a window. The rest is only read, so that every scored token has that much before it."""
 
 
-def opening(vocabulary: Vocabulary, running: bool) -> int:
+def opening(vocabulary: Vocabulary | HubVocabulary, running: bool) -> int:
     """The token that a text follows. In running text, which has no start, it is a line's end."""
-    return int(vocabulary.encode(["\n"])[0][0]) if running else START
+    return int(vocabulary.encode(["\n"])[0][-1]) if running else START
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Stream:
         cls,
         texts: np.ndarray,
         follows: np.ndarray,
-        vocabulary: Vocabulary,
+        vocabulary: Vocabulary | HubVocabulary,
         running: bool,
         context: int,
     ) -> Self:
@@ -54,7 +55,7 @@ class Stream:
         """
         tokens = vocabulary.encode(list(texts))
         spelling = np.zeros(len(texts))
-        if vocabulary.unit == "words":
+        if isinstance(vocabulary, Vocabulary) and vocabulary.unit == "words":
             letters = np.array(
                 [len(word) + 1 for text in texts for word in vocabulary.pieces(text)]
             )

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from rung.core.exhibits import Passages, TaskFigures
-from rung.inputs.text.tokens import SEQUENCE_SETTINGS, check_model, check_sequences
-from rung.nets.text.encoders import ENCODERS
+from rung.data.text.tokens import Vocabulary
+from rung.inputs.text.tokens import SEQUENCE_SETTINGS, check_sequences
 from rung.settings import Settings
 from rung.settings.text import Sampling
 from rung.targets.next_tokens import NextTokens, predictions_of
 from rung.task import Ensemble, Examples, Extras, Raw, Sources, Task
 from rung.tasks.text import text_baselines
 from rung.tasks.text.language.input import Corpus, CorpusInput, read_corpus
-from rung.tasks.text.language.model import CausalModel
+from rung.tasks.text.language.model import CausalModel, FineTunedCausalModel
 from rung.tasks.text.language.writing import TextSampler
 
 _NOUN = "language models"
@@ -21,7 +21,6 @@ _UNUSED = {"target", "group", "drop", "target_tokens", "bidirectional", "charact
 
 def _read(sources: Sources, settings: Settings) -> Raw[Corpus]:
     check_sequences(settings, _NOUN)
-    check_model(settings.model, ENCODERS)
     return read_corpus(sources, settings)
 
 
@@ -33,7 +32,10 @@ def _extras(model: CausalModel) -> Extras:
         known, new = ([prepared(text) for text in stream.texts[part]] for part in (train, rows))
         totals = text_baselines.character_ngram(known, new, not config.running)
         name = f"character {text_baselines.ORDER}-gram"
-        return {name: predictions_of(totals, stream.sizes[rows])}
+        predictions = {name: predictions_of(totals, stream.sizes[rows])}
+        if isinstance(model, FineTunedCausalModel):
+            predictions |= model.untuned_baseline(examples, rows)
+        return predictions
 
     def generate(ensemble: Ensemble, sampling: Sampling, device: str) -> list[str]:
         sampling.allow(Sampling.model_fields.keys() - {"steps"}, _NOUN)
@@ -44,7 +46,8 @@ def _extras(model: CausalModel) -> Extras:
     ) -> TaskFigures:
         kind, sampler = config.kind, TextSampler(ensemble[0].network, config, "cpu")
         count = {"running": 2, "lines": 30, "tunes": 10}[kind]
-        length = 300 if config.running else min(2 * config.longest, 1_000)
+        passage = 300 if isinstance(config.vocabulary, Vocabulary) else 100
+        length = passage if config.running else min(2 * config.longest, 1_000)
         generator = torch.Generator().manual_seed(model.settings.seed)
         samples = sampler.drawn(count, Sampling(length=length), generator)
         texts, hint = [text for text, _ in samples], "More with rung generate."
@@ -66,7 +69,7 @@ TASK = Task(
     _read,
     CorpusInput,
     NextTokens,
-    (CausalModel,),
-    SEQUENCE_SETTINGS - _UNUSED,
+    (FineTunedCausalModel, CausalModel),
+    {*SEQUENCE_SETTINGS, "pretrained", "adapter_rank"} - _UNUSED,
     extras=_extras,
 )

@@ -62,7 +62,9 @@ class TextSampler:
             for done in range(0, count, _AT_ONCE):
                 prompts = torch.tensor([start] * min(count - done, _AT_ONCE), device=self.device)
                 written += sample_tokens(network, prompts, length, not running, sampling, generator)
-        texts = [prompt + vocabulary.decode(tokens) for tokens in written]
+        # Some tokenizers drop the space that a text begins with, so the prompt is decoded too.
+        known = len(vocabulary.decode(start))
+        texts = [prompt + vocabulary.decode([*start, *tokens])[known:] for tokens in written]
         return [
             (text, len(tokens) < length and (self.config.kind != "tunes" or abc.is_whole(text)))
             for text, tokens in zip(texts, written, strict=True)

@@ -4,24 +4,25 @@ import numpy as np
 
 from rung.core.exhibits import TaskFigures
 from rung.core.values import object_array
+from rung.data.text.tokens import Vocabulary
+from rung.inputs.text.generators import PRETRAINED_SETTINGS
 from rung.inputs.text.pairs import ParallelCorpus, read_pairs
-from rung.inputs.text.tokens import SEQUENCE_SETTINGS, check_model, check_sequences
-from rung.nets.text.seq2seq import TRANSLATORS
+from rung.inputs.text.tokens import SEQUENCE_SETTINGS, check_sequences
 from rung.settings import Settings
-from rung.targets.texts import Outputs
+from rung.targets.texts import Outputs, purpose_of
 from rung.task import Ensemble, Examples, Extras, Raw, Sources, Task
 from rung.task.settings_checks import DECODING
 from rung.tasks.text import text_baselines
 from rung.tasks.text.translate import exhibits
 from rung.tasks.text.translate.input import PairsInput
-from rung.tasks.text.translate.model import Seq2Seq
+from rung.tasks.text.translate.model import FineTunedSeq2Seq, Seq2Seq
+from rung.tasks.text.translate.sentence_rules import best_sentence_rule
 
-_NOUN = "translations"
+_NOUN, _UNTUNED_ROWS = "translations", 200
 
 
 def _read(sources: Sources, settings: Settings) -> Raw[ParallelCorpus]:
     check_sequences(settings, _NOUN)
-    check_model(settings.model, TRANSLATORS)
     return read_pairs(sources, settings)
 
 
@@ -31,8 +32,17 @@ def _extras(model: Seq2Seq) -> Extras:
     def baselines(examples: Examples, train: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         assert examples.truth is not None
         known, new = (list(examples.inputs.texts[part]) for part in (train, rows))
-        nearest = examples.truth[train[text_baselines.nearest(known, new)]]
-        return {"nearest-example": object_array({"text": text} for text in nearest)}
+        references = examples.truth[train]
+        texts = {"nearest-example": list(references[text_baselines.nearest(known, new)])}
+        if (purpose := purpose_of(known, list(references))) == "summary":
+            name, rule = best_sentence_rule(known, list(references))
+            texts[name] = list(map(rule, new))
+        elif purpose == "rewrite":
+            texts["unchanged input"] = new
+        outputs = {name: object_array({"text": text} for text in texts[name]) for name in texts}
+        if isinstance(model, FineTunedSeq2Seq):
+            outputs |= model.untuned_baseline(examples, rows)
+        return outputs
 
     def figures(
         ensemble: Ensemble, examples: Examples, rows: np.ndarray, outputs: np.ndarray
@@ -41,13 +51,20 @@ def _extras(model: Seq2Seq) -> Extras:
         truth, sources = examples.truth[rows], examples.inputs.sources.taken(rows)
         metric, network = model.target.metric(settings.metric, truth), ensemble[0].network
         scores = exhibits.by_length(metric, truth, outputs, sources.lengths - 1, config.source.unit)
-        maps = exhibits.attention(network, config.source, config.target, sources, outputs)
+        maps = []
+        if isinstance(config.source, Vocabulary) and config.target:
+            maps = exhibits.attention(network, config.source, config.target, sources, outputs)
         lengths = examples.inputs.targets.lengths[rows]
         return TaskFigures(
-            (*scores, *maps), exhibits.beam_finding(truth, outputs, lengths, settings)
+            (*scores, *maps), exhibits.beam_finding(truth, outputs, lengths, model.decoding)
         )
 
-    return Extras(baselines=baselines, figures=figures)
+    return Extras(
+        baselines=baselines,
+        baseline_rows=_UNTUNED_ROWS if config.prompting else None,
+        figures=figures,
+        generate=model.generate,
+    )
 
 
 TASK = Task(
@@ -56,8 +73,8 @@ TASK = Task(
     _read,
     PairsInput,
     Outputs,
-    (Seq2Seq,),
-    {*SEQUENCE_SETTINGS, *DECODING} - {"character_width"},
-    {*DECODING},
+    (FineTunedSeq2Seq, Seq2Seq),
+    {*SEQUENCE_SETTINGS, *DECODING, *PRETRAINED_SETTINGS} - {"character_width"},
+    {*DECODING, "no_repeat_ngram"},
     _extras,
 )
