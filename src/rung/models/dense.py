@@ -48,7 +48,7 @@ _ENSEMBLE = 8
 _MIN_TRIALS, _MAX_TRIALS, _MAX_TRIALS_IN_THE_LOOP = 5, 100, 3
 _ROWS_TO_COMPARE = 1500  # Held-out rows on which to screen recipes.
 _SCREENING_SHARE = 0.45
-_FOREST_SHARE, _MIN_FORESTS = 0.45, 4  # of the screening's work, beside networks; recipes in that
+_FOREST_SHARE, _MIN_FORESTS = 0.65, 4  # of the screening's work, beside networks; recipes in that
 _TRAINED_ROUNDS = 0.5  # the share of its rounds that a forest is expected to need
 _MIN_ROUNDS, _ROUNDS_AT_THE_USUAL_RATE, _MAX_TREE_RATE = 40, 200, 0.3
 _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
@@ -84,9 +84,10 @@ def on_engine(settings: Settings) -> bool:
 def default_work(rows: int) -> float:
     """The work of a default search on so many rows.
 
-    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds.
+    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds. Small tables
+    get more for their size, since that is little beside a command's fixed costs.
     """
-    return 0.8 * (rows / 4000) ** 0.55
+    return 1.15 * (rows / 20_000) ** (0.33 if rows < 20_000 else 0.68)
 
 
 @dataclass(frozen=True, eq=False)
