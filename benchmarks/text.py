@@ -7,7 +7,9 @@ seqeval, sacreBLEU and jiwer score the predictions. ``--share`` scales the parts
 """
 
 import gzip
+import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,11 +23,13 @@ from benchmarks.floors import Bench, Figure, tested
 from benchmarks.sources import fifth_rows
 
 ENCODER = "intfloat/e5-small-v2"
+SCRATCH = ("--set", "pretrained=false")
+UNER = "uner-english-ewt/en_ewt-ud-{}.iob2.gz"
 TUNES = 100
 
 
-def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
-    return gzip.decompress(path.read_bytes()).decode(encoding).removesuffix("\n").split("\n")
+def _lines(path: Path) -> list[str]:
+    return gzip.decompress(path.read_bytes()).decode().removesuffix("\n").split("\n")
 
 
 def _reviews(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -35,26 +39,73 @@ def _reviews(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         rows = [
             (line.strip(), label)
             for label in ("pos", "neg")
-            for line in _lines(bench.data / f"rt-polarity/rt-polarity.{label}.gz", "cp1252")
+            for line in _lines(bench.data / f"rt-polarity/rt-polarity.{label}.gz")
         ]
         frame = pd.DataFrame(rows, columns=["text", "label"])
     return frame[~fifth_rows(len(frame))], frame[fifth_rows(len(frame))]
 
 
-def _classified(bench: Bench, name: str, *arguments: object) -> tuple[float, float]:
-    train, test = _reviews(bench, name)
+def _classified(
+    bench: Bench, name: str, train: pd.DataFrame, test: pd.DataFrame, *arguments: object
+) -> tuple[float, float]:
+    """The accuracy and the seconds of a run that starts with an empty feature cache."""
+    os.environ["RUNG_CACHE_DIR"] = str(cache := bench.folder / "cache")
+    shutil.rmtree(cache, ignore_errors=True)
     paths = [bench.folder / f"{name}-{part}.csv" for part in ("train", "test")]
     for frame, path in zip((train, test), paths, strict=True):
         frame.to_csv(path, index=False)
     flags = ("--target", "label", "--test", paths[1], *arguments)
-    run, seconds = bench.train(name + "-hub" * bool(arguments), paths[0], *flags)
+    run, seconds = bench.train(name, paths[0], *flags)
     found = tested(run)["prediction"].astype(str).to_numpy()
     return float((found == test["label"].astype(str).to_numpy()).mean()), seconds
 
 
-def defaults(bench: Bench) -> Iterator[Figure]:
+def sentiment(bench: Bench) -> Iterator[Figure]:
+    for name, floor in (("rt-polarity", 0.83), ("waimai", 0.896)):
+        yield Figure(f"{name}, accuracy", *_classified(bench, name, *_reviews(bench, name)), floor)
+
+
+def _banking(bench: Bench) -> list[pd.DataFrame]:
+    paths = (bench.data / f"banking77/{part}.csv.gz" for part in ("train", "test"))
+    return [pd.read_csv(path).rename(columns={"category": "label"}) for path in paths]
+
+
+def few_intents(bench: Bench) -> Iterator[Figure]:
+    (train, test), scores, times = _banking(bench), [], []
+    for draw in range(3):
+        few = train.groupby("label").sample(10, random_state=draw)
+        score, seconds = _classified(bench, f"banking77-{draw}", few, test)
+        scores.append(score)
+        times.append(seconds)
+        yield Figure(f"  draw {draw}", score, seconds)
+    yield Figure("banking77, 10 a class, mean accuracy", sum(scores) / 3, max(times), 0.86)
+    yield Figure("  the slowest run's seconds", max(times), max(times), 60, lower_is_better=True)
+
+
+def intents(bench: Bench) -> Iterator[Figure]:
+    yield Figure("banking77, accuracy", *_classified(bench, "banking77", *_banking(bench)), 0.93)
+
+
+def pairs(bench: Bench) -> Iterator[Figure]:
+    """Whether two questions have one intent. The test's intents are others than training's."""
+    questions, frames = _banking(bench)[0], []
+    intents = questions["label"].drop_duplicates().sample(frac=1, random_state=0)
+    for some in (intents[:50], intents[50:]):
+        drawn = questions[questions["label"].isin(some)].groupby("label").sample(32, random_state=0)
+        first, second = (drawn[start::2].reset_index(drop=True) for start in (0, 1))
+        second[1::2] = second[1::2].sample(frac=1, random_state=0).to_numpy()
+        same = (first["label"] == second["label"]).astype(int)
+        frames.append(pd.DataFrame({"one": first["text"], "other": second["text"], "label": same}))
+    for name, flags in (("pairs", ()), ("pairs-scratch", SCRATCH)):
+        _, seconds = _classified(bench, name, *frames, *flags)
+        auc = rung.load(bench.folder / name).scores["test"]["auc"].value
+        yield Figure(f"banking77 as {name}, AUC", auc, seconds)
+
+
+def bags(bench: Bench) -> Iterator[Figure]:
     for name, floor in (("rt-polarity", 0.771), ("waimai", 0.894)):
-        yield Figure(f"{name}, accuracy", *_classified(bench, name), floor)
+        scored = _classified(bench, f"{name}-bag", *_reviews(bench, name), *SCRATCH)
+        yield Figure(f"{name} from scratch, accuracy", *scored, floor)
         began = perf_counter()
         peer = text_peers.tf_idf_accuracy(*_reviews(bench, name), characters=name == "waimai")
         yield Figure("  TF-IDF and logistic regression", peer, perf_counter() - began)
@@ -62,9 +113,8 @@ def defaults(bench: Bench) -> Iterator[Figure]:
 
 def hub(bench: Bench) -> Iterator[Figure]:
     flags = ("--model", ENCODER, "--set", "frozen=false")
-    yield Figure(
-        f"rt-polarity, {ENCODER} fine-tuned", *_classified(bench, "rt-polarity", *flags), 0.815
-    )
+    scored = _classified(bench, "rt-polarity-hub", *_reviews(bench, "rt-polarity"), *flags)
+    yield Figure(f"rt-polarity, {ENCODER} fine-tuned", *scored, 0.815)
 
 
 def _tags(
@@ -83,24 +133,22 @@ def _tags(
 def entities(bench: Bench) -> Iterator[Figure]:
     from seqeval.metrics import f1_score
 
-    pattern = "uner-english-ewt/en_ewt-ud-{}.iob2.gz"
-    *tags, seconds = _tags(bench, "uner", pattern, 2, minutes=10)
-    yield Figure("uner-english-ewt, entity F1", f1_score(*tags), seconds, 0.67)
+    *tags, seconds = _tags(bench, "uner", UNER, 2)
+    yield Figure("uner-english-ewt, entity F1", f1_score(*tags), seconds, 0.77)
 
 
-def entities_hub(bench: Bench) -> Iterator[Figure]:
+def entities_scratch(bench: Bench) -> Iterator[Figure]:
     from seqeval.metrics import f1_score
 
-    pattern = "uner-english-ewt/en_ewt-ud-{}.iob2.gz"
-    *tags, seconds = _tags(bench, "uner-hub", pattern, 2, "--set", "pretrained=true")
-    yield Figure("uner-english-ewt, entity F1, MiniLM-L6 fine-tuned", f1_score(*tags), seconds)
+    *tags, seconds = _tags(bench, "uner-scratch", UNER, 2, *SCRATCH, minutes=10)
+    yield Figure("uner-english-ewt from scratch, entity F1", f1_score(*tags), seconds, 0.67)
 
 
 def parts_of_speech(bench: Bench) -> Iterator[Figure]:
     from seqeval.metrics import accuracy_score
 
-    *tags, seconds = _tags(bench, "upos", "ud-english-ewt/en_ewt-ud-{}.conllu.gz", 3)
-    yield Figure("ud-english-ewt, UPOS accuracy", accuracy_score(*tags), seconds, 0.93)
+    *tags, seconds = _tags(bench, "upos", "ud-english-ewt/en_ewt-ud-{}.conllu.gz", 3, *SCRATCH)
+    yield Figure("ud-english-ewt, UPOS accuracy from scratch", accuracy_score(*tags), seconds, 0.93)
 
 
 def _plays(bench: Bench) -> tuple[Path, Path]:
@@ -180,6 +228,7 @@ def german(bench: Bench) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    _TAGS = (entities, entities_hub, parts_of_speech)
+    _TAGS = (entities, entities_scratch, parts_of_speech)
+    _CLASSES = (few_intents, intents, sentiment, pairs, bags, hub)
     _WRITING = (shakespeare, shakespeare_long, tunes, phonemes, german)
-    floors.main(__doc__, "text", (defaults, hub, *_TAGS, *_WRITING))
+    floors.main(__doc__, "text", (*_CLASSES, *_TAGS, *_WRITING))

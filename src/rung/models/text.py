@@ -24,7 +24,7 @@ from rung.models import budgets, planning
 from rung.models.ensemble_export import ensemble_export_spec
 from rung.models.planner import Planner
 from rung.models.supervised import Supervised
-from rung.models.transfer import Transfer, TransferDefaults, unfrozen
+from rung.models.transfer import HEAD_STEPS, Transfer, TransferDefaults, unfrozen
 from rung.nets.dense import DenseNet
 from rung.nets.text.classifiers import Bag, Classifier
 from rung.nets.transfer import TransferModel
@@ -41,6 +41,16 @@ from rung.training.jobs import Job, TrainContext, TrainResult
 TUNING_STEPS, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS = 500, 2, 6
 TUNING_WORK, MIN_TEXTS_TO_TUNE = 4e12, 5_000
 """With fewer texts, cross-validated heads use the data better than fine-tuning does."""
+_WIDE = {"hidden": (512,), "learning_rate": 1e-3}
+_HEADS = (
+    _WIDE | {"activation": "tanh", "weight_decay": 0.3, "dropout": 0.3},
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 3.0},
+    _WIDE | {"weight_decay": 0.1, "dropout": 0.75},
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
+    {"hidden": (), "learning_rate": 3e-3, "weight_decay": 0.5},
+    _WIDE | {"hidden": (256,), "weight_decay": 5.0, "dropout": 0.5},
+)
+_STEPS_AN_OUTPUT, _MAX_HEAD_STEPS = 40, 3_000
 _BLENDED_BAGS, _MIN_ROWS_TO_SCREEN = 2, 2_000
 _BAG_STEPS = 120
 _STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
@@ -172,6 +182,10 @@ class Blend(TextTransfer):
     @classmethod
     def suits(cls, input: TextInput) -> bool:
         return input.bag is not None
+
+    def defaults(self, planner: Planner) -> TransferDefaults:
+        steps = int(np.clip(_STEPS_AN_OUTPUT * self.target.outputs, HEAD_STEPS, _MAX_HEAD_STEPS))
+        return replace(super().defaults(planner), heads=_HEADS, head_steps=steps)
 
     @cached_property
     def bags(self) -> BagOfNgrams:

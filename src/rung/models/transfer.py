@@ -54,6 +54,8 @@ class TransferDefaults:
     All recipes have the values ``common``, and ``tuning`` gives those of fine-tuning for some
     epochs. A run that ``tunes`` by default does so for the ``epochs`` of a network with so many
     multiply-adds, or within a budget for up to ``max_timed_epochs``. A budget stores ``counts``.
+
+    Any ``heads`` are tried in place of the usual ones, each for about ``head_steps``.
     """
 
     common: Mapping[str, Any]
@@ -63,6 +65,8 @@ class TransferDefaults:
     max_timed_epochs: float
     counts: Mapping[str, Any] = field(default_factory=dict)
     probing: ProbeBudget = field(default_factory=ProbeBudget)
+    heads: Sequence[dict[str, Any]] = ()
+    head_steps: int = HEAD_STEPS
 
 
 def unfrozen(settings: Settings) -> bool:
@@ -111,18 +115,19 @@ class Transfer(Supervised[PretrainedT]):
         if alone:
             plan = budgets.loop_plan(tuning(epochs or 1), settings, split, counts)
         else:
-            plan = replace(self._heads_plan(defaults.common, split), counts=counts)
+            plan = replace(self._heads_plan(defaults, split), counts=counts)
             if epochs and not settings.frozen:
                 sample = budgets.train_sample(split)
                 plan = replace(plan, refinements=(tuning(epochs),), train_sample=sample)
         return replace(plan, probing=defaults.probing)
 
-    def _heads_plan(self, common: Mapping[str, Any], split: Split) -> Plan:
+    def _heads_plan(self, defaults: TransferDefaults, split: Split) -> Plan:
         settings, rows = self.settings, budgets.training_rows(split)
         rng, batch = np.random.default_rng(settings.seed), budgets.batch_size(rows, 64)
-        epochs = int(np.clip(HEAD_STEPS * batch / rows, 5, 100))
-        values = {**common, "frozen": True, "batch_size": batch, "init": "small", "epochs": epochs}
-        points = islice(chain(_HEADS, (_draw_head(rng) for _ in count())), settings.trials or HEADS)
+        epochs = int(np.clip(defaults.head_steps * batch / rows, 5, 100))
+        values = {**defaults.common, "frozen": True, "batch_size": batch, "init": "small"}
+        values["epochs"], trials = epochs, settings.trials or len(defaults.heads) or HEADS
+        points = islice(chain(defaults.heads or _HEADS, (_draw_head(rng) for _ in count())), trials)
         heads = tuple(budgets.recipe_of(values | point, settings.fixed()) for point in points)
         ensemble, screening = settings.ensemble or HEAD_ENSEMBLE, len(split.folds) or 1
         return Plan(heads, (1.0,) * len(heads), ensemble, screening)
