@@ -107,6 +107,23 @@ def check_answers(fixture, run):
     assert_same([one.outputs[0] for one in replies], expected)
 
 
+def check_joint_answers(fixture, run):
+    expected = run.predict(fixture.some(ROWS), coverage=0.8)
+    with served(run, log="log.db", device="cpu") as client:
+        inputs = inputs_of(client, fixture.some(ROWS))
+        predictions = client.predict(inputs, coverage=0.8)["predictions"]
+        found = pd.DataFrame(predictions).drop(columns="id")
+        pd.testing.assert_frame_equal(found, pd.DataFrame(records(expected)), atol=1e-5, rtol=1e-5)
+        assert client.predict([]) == {"predictions": []}
+        assert client.get("/openapi.json").status_code == 200
+        assert client.get("/ladder").json()["predictions"] == len(expected)
+        for row in awkward("row", inputs[0]):
+            for rows in ([row], [*inputs[:9], row]):
+                assert client.post("/predict", json={"inputs": rows}).status_code in (200, 422), row
+        refused(client.get("/drift"), 409, "rung evaluate")
+        refused(client.label(predictions[:1], [1.0]), 422, "no labels")
+
+
 def check_feedback(fixture, run, folder):
     """The rung production is what `evaluate` finds in the training data that is written out."""
     with served(run, log=folder / "log.db", device="cpu") as client:
