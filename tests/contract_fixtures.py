@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from tests import made_scenes, made_sounds, made_texts
+from tests import made_scenes, made_series, made_sounds, made_texts
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 from tests.made_texts import written
@@ -25,6 +25,7 @@ class Fixture:
     have at most `held_out_share` of an untrained one's error on held-out examples.
     `refused` pairs an empty or malformed source with words that its error must hold.
     `synthesised` says that the examples are made from the files, and are not the files themselves.
+    `joint` says that each index stands for several rows, which make predictions between them.
     """
 
     task: str
@@ -38,6 +39,7 @@ class Fixture:
     synthesised: bool = False
     generalise: dict[str, Any] = field(default_factory=dict)
     held_out_share: float = 0.5
+    joint: bool = False
 
 
 def table(folder, **settings):
@@ -285,9 +287,30 @@ def generative_rbm(folder):
     return Fixture(**generative.machine(folder), generalise=gentle, held_out_share=0.9)
 
 
+def forecast(folder, **settings):
+    frame = made_series.store_sales(stores=32, days=48)
+    (folder / "empty.csv").write_text("")
+    twice = saved(frame.iloc[[*range(40), 7]], folder / "twice.csv")
+    return Fixture(
+        task="forecast",
+        data=saved(frame, folder / "sales.csv"),
+        count=32 * made_series.SETTINGS["horizon"],
+        some=lambda rows: frame[frame["store"].isin([f"s{row:02}" for row in rows])],
+        settings=made_series.QUICK | {"trials": 4, "epochs": 1, "final": False} | settings,
+        overfit={"epochs": 60, "learning_rate": 0.01, "weight_decay": 0},
+        refused=[(folder / "empty.csv", "empty.csv"), (twice, "rows 8 and 41")],
+        generalise={"epochs": 3, "batch_size": 128},
+        joint=True,
+    )
+
+
+def forecast_by_a_gru(folder):
+    return forecast(folder, model="gru", trials=1, batch_size=256)
+
+
 FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
 FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]
 FIXTURES += [vectors, detect, detect_in_two_stages, segment, segment_through_an_encoder]
 FIXTURES += [keypoints, faces, audio, transcribe, trigger]
-FIXTURES += [generative_vae, generative_dbn, generative_rbm]
+FIXTURES += [generative_vae, generative_dbn, generative_rbm, forecast, forecast_by_a_gru]

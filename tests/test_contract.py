@@ -83,7 +83,7 @@ def test_reads_its_fixture(fixture, run):
     assert all(one.low <= one.error <= one.high for one in run.ladder)
     assert len(run.predict(fixture.data)) == fixture.count
     scored = run.evaluate(fixture.data).examples
-    assert scored > 0 if fixture.synthesised else scored == fixture.count
+    assert scored > 0 if fixture.synthesised or fixture.joint else scored == fixture.count
 
 
 def test_overfits_one_batch(fixture, prepared):
@@ -155,21 +155,25 @@ def test_killed_and_resumed_equals_unbroken(fixture, run, tmp_path, monkeypatch,
 
 
 def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
-    together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
-    together = together.reset_index(drop=True)
-    alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
-    pd.testing.assert_frame_equal(alone.drop(columns="id"), together, **CLOSE)
+    rows, ids = ([0, 3, 5, 8, 11], []) if fixture.joint else ([5, 0, 11, 3, 8], ["id"])
+    together = run.predict(fixture.some(rows)).drop(columns=ids).reset_index(drop=True)
+    alone = pd.concat([run.predict(fixture.some([i])) for i in rows], ignore_index=True)
+    pd.testing.assert_frame_equal(alone.drop(columns=ids), together, **CLOSE)
 
 
 def test_the_server_answers_as_predict_does(fixture, run):
-    serving.check_answers(fixture, run)
+    (serving.check_joint_answers if fixture.joint else serving.check_answers)(fixture, run)
 
 
 def test_feedback_is_scored_and_becomes_training_data(fixture, run, tmp_path):
+    if fixture.joint:
+        pytest.skip("takes no labels from callers")
     serving.check_feedback(fixture, run, tmp_path)
 
 
 def test_an_ab_test_counts_each_arms_callers(fixture, run, tmp_path):
+    if fixture.joint:
+        pytest.skip("takes no labels from callers")
     serving.check_trial(fixture, run, tmp_path)
 
 
@@ -181,6 +185,11 @@ def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepa
         clips = getattr(prepared.examples.inputs, "clips", prepared.examples.inputs)
         reloaded = moved.predict([(one, clips.mel.rate) for one in clips.samples])
         reloaded["id"] = prepared.examples.ids
+    elif fixture.joint:  # Its own predictions are of periods to come, so it repeats the backtest.
+        predictor = Predictor.of(folder.read(moved.path), None, {})
+        examples = predictor.task.examples(fixture.data, labelled=True)
+        values = predictor.values(examples, np.arange(len(examples.ids)))
+        reloaded = predictor.answers.frame(values).assign(id=examples.ids)
     else:
         reloaded = moved.predict(fixture.data)
     found = reloaded.set_index("id").loc[measured["id"]].reset_index()

@@ -29,6 +29,7 @@ TASKS = {
     "tag": "rung.tasks.text.tag.task",
     "language-model": "rung.tasks.text.language.task",
     "text": "rung.tasks.text.classify",
+    "forecast": "rung.tasks.forecast.task",
     "table": "rung.tasks.table",
 }
 

@@ -8,13 +8,13 @@ from rung.targets.labels import Targets
 from rung.targets.masks import Masks
 from rung.targets.points import Points
 from rung.targets.tags import Tags
+from rung.targets.texts import Outputs
 from rung.task import FittedTask
 from rung.tasks.feedback.base import Case, Labelling
 from rung.tasks.feedback.marks import OfBoxes, OfMasks, OfNames, OfOneBox, OfPoints
 from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
 from rung.tasks.sound.transcribe.transcripts import Transcripts, normalise_transcripts
 from rung.tasks.sound.trigger.answers import Alarms
-from rung.tasks.text.translate.answers import Outputs
 
 __all__ = ["Case", "Labelling", "labelling_of"]
 

@@ -22,6 +22,7 @@ from rung.run.folder import Stored
 from rung.settings import Settings
 from rung.task import Examples, FittedTask, Raw, Sources
 from rung.task.all_ranks import train_on_all_ranks
+from rung.tasks.forecast.suggestion import suggest_forecast
 from rung.training.jobs import TrainContext, Trainer
 from rung.workflows.train import sampling
 from rung.workflows.train.measured_model import measured_run
@@ -109,7 +110,8 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     split, adapting = sampling.set_aside(divided.split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)
     shared = _shared_groups(raw, settings.group)
-    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared)))
+    hints = suggest_forecast(raw, settings) if task.extras.table else ()
+    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared, *hints)))
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
     _check_classes(task.target.heads, len(split.train))
