@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rung
-from rung.data.descriptors import confirm, describe
+from rung.data.file_groups import confirm, describe
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources

@@ -9,7 +9,7 @@ from rung.diagnosis.independence.folds import between_share
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import read
-from rung.workflows.train.split_choice import choose_for_table
+from rung.workflows.train.splitting import choose_for_table
 from tests.made import real
 
 

@@ -1,4 +1,4 @@
-"""What the two processes of `test_team.py` go through. One launch serves many tests.
+"""What the two processes of `test_process_group.py` go through. One launch serves many tests.
 
 Each rank works in a folder of its own, as on a machine of its own, and leaves its results there.
 """

@@ -8,7 +8,7 @@ import pytest
 
 import rung
 from rung.workflows.overlap import _share_among
-from rung.workflows.train import row_hashes
+from rung.workflows.train import fingerprint
 from tests.made import QUICK, sales, saved, shop
 
 
@@ -69,7 +69,7 @@ def test_a_comparison_is_judged_on_unseen_rows_alone(monkeypatch):
     assert any("Left out" in one.message for one in mixed.findings)
     with pytest.raises(rung.RungError, match="Every one of these"):
         rung.compare(old, new, data=second.drop(index=unseen.index))
-    monkeypatch.setattr(row_hashes, "MAX_STORED", 500)
+    monkeypatch.setattr(fingerprint, "MAX_STORED", 500)
     with pytest.raises(rung.RungError, match="does not record which"):
         rung.compare(old, rung.train(second, "price", **QUICK), data=second)
 

@@ -17,8 +17,8 @@ from rung.run import folder
 from rung.task import Examples
 from rung.workflows.predict.inference import Predictor
 from rung.workflows.train import fingerprint
+from rung.workflows.train.fingerprint import row_hashes
 from rung.workflows.train.pipeline import place
-from rung.workflows.train.row_hashes import row_hashes
 
 MIN_SHARE = 0.05
 _MAX_FREQUENCY, _STANDARD_ERRORS = 4, 3.0

@@ -29,7 +29,7 @@ _SLOTS = (
     "A row of `values` has `count` slots for each entry of `columns`, of which one is 1 and the "
     "others 0. With `keys`, the slot is the place of the cell's key, or else that after the keys. "
     "With `edges`, it is the first range that holds the number, or the last slot of all if none "
-    "does. A gap then has the slot after the ranges."
+    "does. A missing value then has the slot after the ranges."
 )
 _NOISE = (
     "Fill `noise` with {} draws, over which the loss is averaged. rung seeds its own from each "

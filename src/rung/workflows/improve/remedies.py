@@ -2,6 +2,8 @@
 
 A change to ``None`` hands a setting back to the task. That comes first wherever the user has fixed
 one that can cause the finding, since the task's own choice is a tuned one.
+
+A missed requirement on size or latency gets changes that shrink the model.
 """
 
 import math
@@ -9,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rung.core.records import Finding
+from rung.diagnosis.requirements import parse_requirements
 from rung.nets.own import INERT, OWN
+from rung.settings import Recipe
 from rung.settings.recipe import (
     TREES,
     Augmentation,
-    Recipe,
     Regularisation,
     SoundAugmentation,
     Trees,
@@ -21,8 +24,8 @@ from rung.settings.recipe import (
 from rung.task import Sources
 from rung.tasks import task_for
 from rung.training.jobs import TrainContext
+from rung.training.weights import tensors_of
 from rung.workflows.improve.attempts import Attempt
-from rung.workflows.improve.shrinking import smaller_settings
 from rung.workflows.improve.suspects import leave_out_suspects
 
 Change = dict[str, Any]
@@ -33,6 +36,44 @@ _OF_TREES = tuple(name for name in Trees.model_fields if name not in ("increasin
 _AUGMENTATION = (*Augmentation.model_fields, *SoundAugmentation.model_fields)
 _DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
 _ADAPTING, _MIN_DEV_TO_ADAPT = 0.5, 100
+_SCALES = tuple(2 ** (-step / 2) for step in range(15))
+_NARROWEST = 4
+
+
+def smaller_settings(attempt: Attempt) -> Iterator[dict[str, Any]]:
+    """Changes that shrink the model, from the mildest.
+
+    A size is worked out before training, so each change meets it.
+    """
+    lead = attempt.fitted.lead.recipe
+    networks = [recipe for recipe in attempt.plan.candidates if recipe.model != TREES]
+    if not networks:  # A forest's size is known only once it has been trained.
+        yield from ({"ensemble": 1, "trees": max(lead.trees // part, 1)} for part in (1, 4, 16))
+        return
+    lead = networks[0] if lead.model == TREES else lead
+    limits = [limit for limit in parse_requirements(attempt.missed) if limit.name == "size_mb"]
+    alone: dict[str, Any] = {"ensemble": 1} if attempt.plan.candidates[1:] else {}
+    if len(networks) < len(attempt.plan.candidates):
+        alone |= {"model": "mlp"}
+    key = "channels" if lead.model == "cnn" else "hidden"
+    for scale in _SCALES if limits else _SCALES[:7:2]:
+        widths = [max(round(width * scale), _NARROWEST) for width in getattr(lead, key)]
+        shape = {key: widths} if scale < 1 else {}
+        for change in (shape, shape | {"bins": 0}) if lead.bins else (shape,):
+            size = max(_size_mb(attempt, recipe.changed(**change)) for recipe in networks)
+            if all(limit.holds(size) for limit in limits):
+                yield alone | change
+                break
+
+
+def _size_mb(attempt: Attempt, recipe: Recipe) -> float:
+    """Of one recipe's networks, one for each fold."""
+    task = attempt.whole.task
+    shared, network = (
+        sum(tensor.nbytes for tensor in part.values())
+        for part in (task.state().tensors, tensors_of(task.model.network(recipe)))
+    )
+    return (shared + max(attempt.folds, 1) * network) / 1e6
 
 
 class Remedies:

@@ -1,4 +1,9 @@
-"""Row hashes and dev labels of a run's split, by which runs are compared without their data."""
+"""Row hashes and dev labels of a run's split, by which runs are compared without their data.
+
+A run knows the examples that it trained on by a hash of each one's input.
+32 bits keep a run small, and among two million others an example is mistaken for one of them
+0.05% of the time. The label is left out, so that no outcome can be found by trying each.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,10 +16,38 @@ import torch
 from rung.core.values import as_cells, flatten_values, unflatten_values
 from rung.task import Examples, FittedTask
 from rung.workflows.train.measurement import Fitted, sample
-from rung.workflows.train.row_hashes import stored_hashes
 
 PART = "marks"
 _MAX_HASHES = 2_000
+MAX_STORED = 2_000_000
+_CELLS_AT_ONCE = 2_000_000
+
+
+def stored_hashes(task: FittedTask, examples: Examples, train: np.ndarray) -> np.ndarray:
+    """The sorted hashes of the rows ``train``, or of a random sample of very many."""
+    return np.sort(row_hashes(task, examples, sample(train, MAX_STORED, 0)))
+
+
+def row_hashes(task: FittedTask, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """An int32 hash of the input of each of the ``rows``."""
+    step, hashes = max(_CELLS_AT_ONCE // max(len(task.input.roles()), 10), 1), []
+    for start in range(0, len(rows), step):
+        cells = _inputs(task, examples, rows[start : start + step])
+        hashes.append(pd.util.hash_pandas_object(cells, index=False).to_numpy())
+    return (np.concatenate(hashes) >> 32).astype(np.uint32).view(np.int32)
+
+
+def _inputs(task: FittedTask, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    """Texts stand for themselves, since different ones often share their few properties."""
+    input_spec, table = task.input.spec(), pd.DataFrame(index=range(len(rows)))
+    if input_spec.kind != "text":
+        table = task.input.metadata(examples, rows)
+        table = table.astype(dict.fromkeys(table.select_dtypes("datetime"), "datetime64[s]"))
+    if input_spec.kind == "text" or any(column.kind == "text" for column in input_spec.columns):
+        table = table.assign(
+            as_shown=[str(preview.value) for preview in task.input.preview(examples, rows)]
+        )
+    return table.assign(constant=0)  # Examples may have no properties at all.
 
 
 def hashes_of(
