@@ -34,10 +34,12 @@ def with_split_files(sources: Sources, settings: Settings) -> Sources:
         for part, head in heads.items()
     }
     needed = filled[TRAIN] & {*map(level_key, settings.target)} or filled[TRAIN]
+    progress.say(f"Training on {tables[TRAIN]}.")
     held_out = {DEV: sources.dev, TEST: sources.test}
     for part in (part for part in held_out if held_out[part] is None and part in tables):
         if needed <= filled[part]:
             held_out[part] = tables[part]
+            progress.say(f"Taking {tables[part]} as the {'dev' if part == DEV else 'test'} set.")
         else:
             progress.say(f"Left out {tables[part]}, which has no labels.")
     return replace(sources, data=tables[TRAIN], dev=held_out[DEV], test=held_out[TEST])
