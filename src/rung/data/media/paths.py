@@ -156,7 +156,7 @@ def read_cells(
     optional: Sequence[str],
     skip: Sequence[str] = (),
 ) -> Table:
-    """``read_table`` for a source that may lie in an archive."""
+    """``read_table``, where a column may be among the ``cells`` twice."""
     return read_table(source, reading, cells=[*dict.fromkeys(cells)], optional=optional, skip=skip)
 
 
