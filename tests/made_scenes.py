@@ -55,6 +55,11 @@ def voc(folder, made):
     return folder
 
 
+def voc_from_zero(folder, made):
+    """With the boxes' sides as they stand, which the stored runs were trained on."""
+    return voc(folder, made)
+
+
 def yolo(folder, made, images="images", labels="labels"):
     for number, (pixels, boxes) in enumerate(made):
         picture(folder / images / f"{number:03}.png", pixels)

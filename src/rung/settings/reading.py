@@ -34,6 +34,9 @@ class Reading(Frozen):
     name_pattern: str | None = about(
         None, "Columns that the names of files hold, as in `{label}_{speaker}_{take}`."
     )
+    voc_origin: Literal[0, 1] = about(
+        1, "The first pixel in Pascal VOC's boxes. With 0, their sides are taken as they stand."
+    )
     frame_stride: Count = about(1, "Predict for every so many frames of a video or an animation.")
     text_column: str | None = about(None, "The column of a table that holds the texts.")
     items: Literal["running", "lines", "tunes"] | None = about(
