@@ -14,6 +14,9 @@ class TextPair(str):
         pair.first = len(cells[0])
         return pair
 
+    def __str__(self) -> str:
+        return self
+
 
 def halves(text: str) -> tuple[str, str]:
     """The two cells of a pair. Any other text is cut at its first line break."""

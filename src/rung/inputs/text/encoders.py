@@ -66,6 +66,7 @@ def load_encoders(
     part: str,
     defaults: Callable[[bool], Sequence[str]],
     cost: str,
+    download: bool = True,
 ) -> tuple[list[LoadedEncoder], tuple[Finding, ...]]:
     """The encoders to choose from. With none, a note says what training from scratch ``cost``s.
 
@@ -76,7 +77,7 @@ def load_encoders(
         if "published" not in prior.state.data[part]:
             return [], (from_scratch_note(cost),)
         return [_stored_encoder(prior, part)], ()
-    download = prior is None
+    download = download and prior is None
     if name := settings.pretrained if isinstance(settings.pretrained, str) else settings.model:
         return [_load(name, download)], ()
 

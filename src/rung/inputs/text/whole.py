@@ -48,11 +48,15 @@ Form = Annotated[BagConfig | TokenConfig | HubConfig, Field(discriminator="kind"
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """The texts of all sources, where the training source had them, and any encoders for them."""
+    """The texts of all sources, where the training source had them, and any encoders for them.
+
+    The encoder is ``blended`` with a bag of n-grams, or else stands alone.
+    """
 
     texts: np.ndarray
     layout: Layout
     encoders: Sequence[LoadedEncoder] = ()
+    blended: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +115,7 @@ class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
         known = list(texts[train])
         if raw.content.encoders:
             fitted = cls.pretrained(raw, examples.labels, train, target, settings)
-            if encoders.blends(settings, raw.prior):
+            if raw.content.blended:
                 fitted = replace(fitted, bag=cls._from_scratch(known, layout, target, settings))
         else:
             fitted = cls._from_scratch(known, layout, target, settings)

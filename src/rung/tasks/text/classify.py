@@ -46,13 +46,11 @@ def read_texts(sources: Sources, settings: Settings) -> Raw[Texts]:
         tokens, prior = encoders.token_count(list(texts)), sources.prior
         defaults = partial(encoders.sentence_encoders, list(parts[0].texts), tokens, settings)
         loaded, notes = encoders.load_encoders(settings, prior, "form", defaults, _SCRATCH_COST)
-    if loaded:
-        quick = not tunes(settings, texts, encoders.blends(settings, sources.prior))
-    else:
-        quick = settings.model in (None, BAG)
+    blended = encoders.blends(settings, sources.prior)
+    quick = not tunes(settings, texts, blended) if loaded else settings.model in (None, BAG)
     return replace(
         raw,
-        content=Texts(texts, layout, loaded),
+        content=Texts(texts, layout, loaded, blended),
         digests=views.digests(list(texts)),
         folds=dense.FOLDS if quick and len(parts[0].ids) <= _MAX_TEXTS_FOR_FOLDS else 0,
         notes=(*raw.notes, *unread_column_notes(parts[0].table, layout), *notes),
