@@ -22,6 +22,8 @@ class InputSpec:
     shape: tuple[int, ...] = ()
     whole: bool = False
     joint: bool = False
+    files: Mapping[str, Literal["image", "sound"]] = field(default_factory=dict)
+    """The columns of a row that hold an ``image`` or a ``sound``."""
 
     @classmethod
     def of_texts(cls, names: tuple[str, ...]) -> "InputSpec":
