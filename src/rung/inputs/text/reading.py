@@ -20,7 +20,7 @@ from rung.data.reading.streams import format_suffix
 from rung.data.table import ColumnType, Table
 from rung.data.text import documents
 from rung.data.text.files import as_path, files_in, first_lines, read_lines
-from rung.data.text.pairs import TextPair
+from rung.data.text.pairs import TextPair, halves
 from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import is_tree
 from rung.settings import Settings
@@ -63,9 +63,13 @@ def is_text_pair(source: Any) -> bool:
 def as_texts(cells: Any) -> np.ndarray:
     """``cells`` as texts with one spelling of line ends and accents. A missing value is empty."""
     texts = map(_as_text, cells)
-    return object_array(
-        normalise_unicode(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts
-    )
+    return object_array(map(_respelled, texts))
+
+
+def _respelled(text: str) -> str:
+    if isinstance(text, TextPair):
+        return TextPair.of([*map(_respelled, halves(text))])
+    return normalise_unicode(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _as_text(cell: Any) -> str:
