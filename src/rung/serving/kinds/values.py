@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from rung.core.errors import RungError, listing
 from rung.data.reading import level_key
 from rung.data.reading.nested import flat_row
+from rung.data.text.pairs import TextPair
 from rung.serving.kinds.base import Kind
+from rung.serving.kinds.files import Images, Sounds
 from rung.serving.refusals import json_name
 
 _CELLS = frozenset({str, int, float, bool, type(None)})
@@ -30,7 +33,8 @@ class Rows(Kind):
 
     @cached_property
     def _of_text(self) -> list[str]:
-        return [c.name for c in self.input_spec.columns if c.kind in ("text", "labels")]
+        names = (c.name for c in self.input_spec.columns if c.kind in ("text", "labels"))
+        return [name for name in names if name not in self.input_spec.files]
 
     def _parse_items(self, items: Sequence[Any]) -> list[Any]:
         rows, lacking = [], Counter[str]()
@@ -73,6 +77,11 @@ class Rows(Kind):
     def _check_sizes(self, inputs: Sequence[Any]) -> None:
         names = self._of_text
         self._check_characters(sum(len(str(row[name])) for row in inputs for name in names))
+        for name, kind in self.input_spec.files.items():
+            files = (Images if kind == "image" else Sounds)(
+                replace(self.input_spec, kind=kind), self.limits
+            )
+            files.validate([row[name] for row in inputs if row[name]])
 
     def source(self, inputs: Sequence[Any]) -> list[Any]:
         return [{name: row.get(name) for name in self.names} for row in inputs]
@@ -118,7 +127,8 @@ class Texts(Kind):
         if names and isinstance(item, dict):
             cells = [item.get(name, 0) for name in names]
             if all(cell is None or isinstance(cell, str) for cell in cells):
-                return "\n".join((cell or "").strip() for cell in cells)
+                join = TextPair.of if len(cells) == 2 else "\n".join
+                return join([(cell or "").strip() for cell in cells])
         other = f", or an object with strings for {listing(names)}" if names else ""
         raise RungError(f"Input {place} is {json_name(item)}. A text is a string{other}.")
 
@@ -130,7 +140,7 @@ class Texts(Kind):
         return {"title": "text", "anyOf": [{"type": "string"}, row]}
 
     def blank(self) -> Any:
-        return "a"
+        return "\n".join("a" * max(len(self.input_spec.columns), 1))
 
 
 class Tensors(Kind):
