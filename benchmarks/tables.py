@@ -149,11 +149,13 @@ def main() -> None:
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES[:3])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--python", default=sys.executable, help="that of the peers' environment")
+    parser.add_argument("--warm", action="store_true", help="rung has compiled its kernels")
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
     options = parser.parse_args()
     tables = [every[name] for name in options.tables]
-    if {"rung", "budget"} & set(options.sides):
-        commands.python("-c", "from rung import engine; engine.warm_up()")  # It compiles once.
+    if {"rung", "budget"} & set(options.sides) and not options.warm:
+        with TemporaryDirectory() as scratch:
+            commands.rung("demo", "--out", Path(scratch, "run"))  # The kernels compile once.
     for seed in range(options.seeds):
         for table in tables:
             for side in (side for side in options.sides if not stored(side, table, seed)):
