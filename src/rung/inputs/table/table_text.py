@@ -8,7 +8,7 @@ since it could not learn again from a few examples which score belongs to which 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +43,7 @@ _PENALTY = {"multiclass": 0.05, "binary": 0.25, "regression": 2.0}  # times half
 _STEPS = 30
 _SHOUTED_WEIGHT = 6  # That one n-gram must count as a word does with all its runs of characters.
 
-Solver = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
+Solver = Callable[[sparse.csr_matrix | np.ndarray, np.ndarray], np.ndarray]
 """From the n-grams of some training rows, and their places, to weights ``[n-grams, scores]``."""
 
 
@@ -84,6 +84,10 @@ class TextScores:
         return np.asarray(tfidf_weights(counts, self.rarity) @ self.weights, np.float64)[
             column.values
         ]
+
+    def read(self, column: Column, source: Any) -> tuple[np.ndarray, list[Finding]]:
+        """The scores of a column of ``source``, with any notes."""
+        return self.scores(column), []
 
     def added_to(self, table: Table, scores: np.ndarray | None = None) -> Table:
         """``table`` with a column for each score."""
@@ -242,6 +246,20 @@ def linear_solver(heads: Sequence[Head], labels: Supervision, train: np.ndarray)
         return _minimise(start, outputs_of, penalty, heads, labels, train[places])[0].numpy()
 
     return solve
+
+
+def fit_shares(
+    scores: Sequence[np.ndarray], heads: Sequence[Head], labels: Supervision, rows: np.ndarray
+) -> tuple[tuple[float, ...], float]:
+    """The weights with which the sum of some ``scores`` of ``rows`` fits best, and its loss."""
+    outputs = torch.from_numpy(np.stack(scores)).float() @ _decoder(sum(h.width for h in heads))
+    mix = partial(torch.tensordot, b=outputs, dims=1)
+    shares, constant = _minimise(
+        torch.ones(len(scores)) / len(scores), mix, 1.0, heads, labels, rows
+    )
+    batch = labels.batch((), rows)
+    loss = HeadLoss(heads, Recipe())(mix(shares) + constant, batch.targets, batch.weights)
+    return tuple(shares.tolist()), float(loss)
 
 
 def ridge_solver(response: np.ndarray) -> Solver:
