@@ -119,6 +119,10 @@ class Prober:
         prepared, first = self.fitted.prepared, self.fitted.lead.fold
         more = (self._round(self._context(first + i)) for i in range(1, len(prepared.split.folds)))
         setup = checks.setup(prepared)
+        if any(recipe.model == TREES for recipe in self.plan.candidates) and not (
+            self.thorough or self.plan.limited_by or setup.fixed
+        ):  # The search has tried better forests than the baseline's.
+            setup = replace(setup, inputs=False)
         return compare_baselines(self._common_metric(), self._round(self.context), setup, more)
 
     def _common_metric(self) -> Metric:
