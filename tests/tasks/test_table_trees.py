@@ -3,13 +3,17 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import rung
 from rung.core.errors import RungError
+from rung.data.targets import TargetColumn
 from rung.models import forest_recipes
+from rung.models.ensemble_export import EnsembleModule
 from rung.run import folder
-from rung.settings import Settings
-from rung.task import Sources, predict_ensemble
+from rung.settings import Recipe, Settings
+from rung.targets.labels import Targets
+from rung.task import Member, Sources, predict_ensemble
 from rung.training.jobs import TrainContext
 from rung.workflows.predict.inference import Predictor
 from rung.workflows.train.preparation import prepare
@@ -154,3 +158,12 @@ def test_a_run_with_forests_repeats_and_its_advice_is_for_trees(tmp_path):
     )
     pd.testing.assert_frame_equal(first.predict(frame), second.predict(frame), check_exact=True)
     assert not re.search("dropout|weight_decay|hidden|epochs", messages(first))
+
+
+def test_an_export_stops_at_a_floor_that_has_no_cap():
+    target = TargetColumn("price", "number", mean=10.0, scale=5.0, low=0.0)
+    member = Member("one", Recipe(), 1.0, torch.nn.Identity())
+    _, predictions = EnsembleModule((member,), Targets((target,)), None)(
+        torch.tensor([[-4.0], [9]])
+    )
+    assert predictions.flatten().tolist() == [0, 55]

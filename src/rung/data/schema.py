@@ -38,6 +38,7 @@ class Features:
     codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
     categories: Mapping[str, pd.Categorical] | None = None  # as the user wrote them, to be shown
     texts: Mapping[str, Sequence[Column]] | None = None  # each table's column, likewise
+    memorised: np.ndarray | None = None  # the rows whose labels the model keeps, to recall them
 
     @property
     def width(self) -> int:

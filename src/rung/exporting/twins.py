@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.nets.dense import TableLayer
-from rung.nets.forest import LevelStatistics, TreeEnsemble
+from rung.nets.forest import KeyIndex, LevelStatistics, TreeEnsemble
 from rung.nets.text.cells import Cell, OneGate
 from rung.nets.text.classifiers import Bag
 from rung.nets.text.embedding import PAD
@@ -152,24 +152,32 @@ def fill_in_options(model: Any, traced: nn.Module) -> None:
             node.attribute.extend(make_attribute(*option) for option in options[mark].items())
 
 
-class EncodedLevels(_LargeOperator):
-    """A ``LevelStatistics`` whose search is ONNX's operator LabelEncoder."""
+class EncodedKeys(_LargeOperator):
+    """A ``KeyIndex`` as ONNX's operator LabelEncoder."""
 
-    def __init__(self, statistics: LevelStatistics) -> None:
+    def __init__(self, index: KeyIndex) -> None:
         super().__init__()
-        keys, values = statistics.known_keys().tolist(), statistics.values
-        self.statistics, self.width = statistics, statistics.width
-        self.values = torch.cat([values, values.new_zeros(1, values.shape[1])])
+        keys = index.keys
         self.options = lambda: {
-            "keys_int64s": keys,
+            "keys_int64s": keys.tolist(),
             "values_int64s": list(range(len(keys))),
             "default_int64": len(keys),
         }
 
+    def forward(self, asked: Tensor) -> Tensor:
+        return self.node("LabelEncoder", asked, torch.long, asked.shape[1])
+
+
+class EncodedLevels(nn.Module):
+    """A ``LevelStatistics`` that searches with that operator."""
+
+    def __init__(self, statistics: LevelStatistics) -> None:
+        super().__init__()
+        self.statistics, self.width = statistics, statistics.width
+        self.index = EncodedKeys(KeyIndex(statistics.known_keys()))
+
     def forward(self, codes: Tensor) -> Tensor:
-        keys = self.statistics.keys_of(codes)
-        places = self.node("LabelEncoder", keys, torch.long, keys.shape[1])
-        return nn.functional.embedding(places, self.values).flatten(1).float()
+        return self.statistics.values_at(self.index(self.statistics.keys_of(codes)))
 
 
 class FusedTrees(_LargeOperator):
@@ -214,6 +222,7 @@ _EQUIVALENTS: dict[type, Callable[[Any], nn.Module]] = {
     Cell: FusedCell,
     TableLayer: FlatTableLayer,
     Bag: PaddedBag,
+    KeyIndex: EncodedKeys,
     LevelStatistics: EncodedLevels,
     TreeEnsemble: FusedTrees,
 }

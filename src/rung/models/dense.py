@@ -84,10 +84,10 @@ def on_engine(settings: Settings) -> bool:
 def default_work(rows: int) -> float:
     """The work of a default search on so many rows.
 
-    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds. Small tables
-    get more for their size, since that is little beside a command's fixed costs.
+    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds. A search spends
+    all of it only while dev keeps improving.
     """
-    return 1.15 * (rows / 20_000) ** (0.33 if rows < 20_000 else 0.68)
+    return 0.8 * (rows / 4000) ** 0.55
 
 
 @dataclass(frozen=True, eq=False)

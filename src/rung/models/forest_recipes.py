@@ -22,6 +22,9 @@ from rung.targets.labels import Targets
 AUTO = "auto"
 """The model that keeps trees in the search, whatever is set for the networks."""
 
+QUICK = Recipe(model=TREES, trees=100, tree_rate=0.2, leaves=16)
+"""A forest that stands in for the model before there is one."""
+
 _SHARED = {"model", "loss", "smooth_l1_beta", "engine"}
 _MONOTONE = {"increasing": 1, "decreasing": -1}
 _SKEWED, _VERY_SKEWED = 0.75, 2.0

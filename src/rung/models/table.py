@@ -11,18 +11,22 @@ from torch import nn
 
 from rung import engine
 from rung.core.errors import RungError
+from rung.core.graphs import ExportSpec
 from rung.core.records import Layer
 from rung.data.cache import blocks
 from rung.data.memory import Capacity
 from rung.data.splits import Split
+from rung.engine.trees.boosting import why_unavailable
 from rung.inputs.table import (
     table_fields,
     table_rows,
 )
 from rung.inputs.table.input import TableInput
 from rung.inputs.table.table_text import start_from_scores
+from rung.metrics import Decision
 from rung.models import dense, engines, forest_recipes
 from rung.models.dbn_init import DbnInit
+from rung.models.repeats import EnsembleWithRepeats, Repeats, fit_repeats
 from rung.models.supervised import Supervised
 from rung.nets.dense import DenseNet
 from rung.nets.forest import Forest, summarise_forest
@@ -32,7 +36,7 @@ from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import TREES
 from rung.targets.labels import Targets
-from rung.task import Ensemble, Examples, Extras, Plan, Raw, Rows, loop_trainer
+from rung.task import Ensemble, Examples, Extras, Plan, Raw, Rows, State, loop_trainer
 from rung.task.all_ranks import train_on_all_ranks
 from rung.training.jobs import Job, TrainContext, TrainResult
 
@@ -41,10 +45,12 @@ from rung.training.jobs import Job, TrainContext, TrainResult
 class TableModel(Supervised[TableInput]):
     """Multi-layer perceptrons and forests.
 
-    The former may start from a ``dbn``, which only training knows.
+    The former may start from a ``dbn``, which only training knows. ``repeats`` corrects their
+    predictions for a row that equals training rows.
     """
 
     dbn: DbnInit | None = None
+    repeats: Repeats | None = None
 
     @classmethod
     def fit(
@@ -52,9 +58,42 @@ class TableModel(Supervised[TableInput]):
     ) -> tuple[Self, Examples]:
         dbn = _load_dbn(input.settings)
         notes = dbn.notes(input.schema.fields, raw.targets) if dbn else ()
-        return cls(input, target, raw.module, dbn), replace(
-            examples, notes=(*examples.notes, *notes)
-        )
+        model = cls(input, target, raw.module, dbn)
+        return model._with_repeats(replace(examples, notes=(*examples.notes, *notes)), train)
+
+    def _with_repeats(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
+        """Only a search of both families has them: one family alone is just what it says."""
+        settings, features = self.settings, examples.inputs
+        if forest_recipes.only_trees(settings) or not self._tries_trees(settings, quietly=True):
+            return self, examples
+
+        def predict(rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            jobs = [Job("repeats", forest_recipes.QUICK, settings.seed, rows, held_out)]
+            data, inputs = self._dense(examples), self._tree_inputs(examples)
+            (result,) = engine.train_jobs(data, jobs, TrainContext(), inputs)
+            return next(self.predict([result.network], examples, held_out, "cpu"))
+
+        assert examples.truth is not None
+        rows = train[(examples.labels.weights[train] > 0).all(axis=1)]
+        if settings.leave_out:
+            rows = rows[~np.isin(examples.ids[rows].astype(str), settings.leave_out)]
+        fields = self.input.schema.fields
+        if not (
+            fitted := fit_repeats(fields, features, self.target, examples.truth, rows, predict)
+        ):
+            return self, examples
+        features = replace(features, memorised=np.isin(np.arange(len(examples.ids)), train))
+        examples = replace(examples, inputs=features, notes=(*examples.notes, fitted[1]))
+        return replace(self, repeats=fitted[0]), examples
+
+    def state(self) -> State:
+        return State(tensors=self.repeats.tensors() if self.repeats else {})
+
+    @classmethod
+    def restore(
+        cls, state: State, input: TableInput, target: Targets, module: nn.Module | None
+    ) -> Self:
+        return cls(input, target, module, repeats=Repeats.restore(state.tensors))
 
     def extras(self) -> Extras:
         return super().extras() | Extras(fast=self)
@@ -80,14 +119,14 @@ class TableModel(Supervised[TableInput]):
         rows = {"max_rows": Capacity.of(self.settings).rows} if self.input.sampled else {}
         return replace(plan, counts={**plan.counts, **rows})
 
-    def _tries_trees(self, settings: Settings) -> bool:
+    def _tries_trees(self, settings: Settings, quietly: bool = False) -> bool:
         """A run that began before there were trees keeps to networks, unless it is told."""
         told = settings.model or forest_recipes.tree_settings(settings)
         return (
             bool(told or self.input.schema.version > 2)
             and forest_recipes.wants_trees(settings)
             and dense.on_engine(settings)
-            and forest_recipes.can_train_trees(settings)
+            and (why_unavailable() is None if quietly else forest_recipes.can_train_trees(settings))
         )
 
     def _tree_inputs(self, examples: Examples) -> engine.TreeInputs:
@@ -158,7 +197,17 @@ class TableModel(Supervised[TableInput]):
             )
             for net in networks
         )
-        return (self.target.decode(torch.from_numpy(logits)) for logits in outputs)
+        predictions = (self.target.decode(torch.from_numpy(logits)) for logits in outputs)
+        if not (repeats := self.repeats):
+            return predictions
+        totals = np.vstack([repeats.recall(features, rows[span]) for span in spans])
+        return (repeats.blend(values, totals) for values in predictions)
+
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        if self.repeats:
+            network = EnsembleWithRepeats(model, self.target, self.repeats)
+            model = (replace(model[0], weight=1.0, network=network),)
+        return super().export_spec(model, decision)
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
         reader = table_rows.RowReader(self.input.schema.fields, self.input.scorers)
@@ -166,7 +215,10 @@ class TableModel(Supervised[TableInput]):
         return reader if cleaner is None else lambda rows: reader(cleaner(rows))
 
     def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
-        return table_rows.resident_predictor(self.target, model)
+        predict, repeats = table_rows.resident_predictor(self.target, model), self.repeats
+        if not (predict and repeats):
+            return predict
+        return lambda new: repeats.blend(predict(new), repeats.recall(new.inputs, new.ids))
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         if isinstance(network, Forest):

@@ -27,6 +27,20 @@ class _Fitted(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
+class KeyIndex(nn.Module):
+    """The places of whole numbers among the rising ``keys``. Any other gets the one after them."""
+
+    keys: Tensor
+
+    def __init__(self, keys: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("keys", keys)
+
+    def forward(self, asked: Tensor) -> Tensor:
+        places = torch.searchsorted(self.keys, asked).clamp(max=len(self.keys) - 1)
+        return torch.where(self.keys[places] == asked, places, len(self.keys))
+
+
 class LevelStatistics(_Fitted):
     """A look-up table from the levels of categories, and of pairs of them, to whole numbers.
 
@@ -62,9 +76,12 @@ class LevelStatistics(_Fitted):
         return codes.index_select(1, first) + stride * codes.index_select(1, second) + offsets
 
     def forward(self, codes: Tensor) -> Tensor:
-        known, keys = self.known_keys(), self.keys_of(codes)
-        places = torch.searchsorted(known, keys).clamp(max=len(known) - 1)
-        return (self.values[places] * (known[places] == keys)[..., None]).flatten(1).float()
+        return self.values_at(KeyIndex(self.known_keys())(self.keys_of(codes)))
+
+    def values_at(self, places: Tensor) -> Tensor:
+        """``[n, width]``, from each group's place among the keys."""
+        values = torch.cat([self.values, self.values.new_zeros(1, self.values.shape[1])])
+        return nn.functional.embedding(places, values).flatten(1).float()
 
     def is_sound(self, categories: int) -> bool:
         """Whether every index is within its table."""

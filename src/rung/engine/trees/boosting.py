@@ -151,12 +151,12 @@ class _HeadBooster:
 
         sets: list[Any] = []
         for features, targets, weights, *initial in parts:
-            known = slice(None) if weights.all() else weights > 0
+            known = weights > 0
             if sets and not weights.any():
                 continue
             sets.append(
                 lightgbm.Dataset(
-                    features[known],
+                    features if known.all() else features[known],
                     self.labels(targets[known], fit=not sets and not initial),
                     reference=sets[0] if sets else None,
                     weight=weights[known],

@@ -52,12 +52,18 @@ def mix_rows(
     (numbers, codes), (other_numbers, other_codes) = features.of(rows), features.of(donors)
     np.copyto(numbers, other_numbers, where=of_numbers)
     np.copyto(codes, other_codes, where=of_codes)
-    return Features(numbers, codes)
+    memorised = None if features.memorised is None else features.memorised[rows]
+    return Features(numbers, codes, memorised=memorised)
 
 
 def unlabelled_examples(*parts: Features) -> Examples:
     """The features ``parts`` concatenated, as examples without labels."""
-    joined = Features(
-        np.vstack([part.numbers for part in parts]), np.vstack([part.codes for part in parts])
+    memorised = [
+        np.zeros(len(part.numbers), bool) if part.memorised is None else part.memorised
+        for part in parts
+    ]
+    numbers, codes = (
+        np.vstack(a) for a in zip(*((p.numbers, p.codes) for p in parts), strict=True)
     )
+    joined = Features(numbers, codes, memorised=np.concatenate(memorised))
     return Examples(joined, np.arange(len(joined.numbers)))
