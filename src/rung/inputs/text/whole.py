@@ -159,7 +159,7 @@ class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
         """The input through the encoder whose features tell some training labels best."""
         texts, layout = raw.content.texts, raw.content.layout
         inputs = [
-            cls._through(encoder, layout, settings, raw.prior) for encoder in raw.content.encoders
+            cls.through(encoder, layout, settings, raw.prior) for encoder in raw.content.encoders
         ]
         if len(inputs) == 1:
             return inputs[0]
@@ -175,13 +175,14 @@ class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
         return min(inputs, key=loss)
 
     @classmethod
-    def _through(
+    def through(
         cls,
         encoder: encoders.LoadedEncoder,
         layout: Layout,
         settings: Settings,
         prior: PriorRun | None,
     ) -> Self:
+        """The input through ``encoder``, by the conventions that its files or ``prior`` hold."""
         published, source = encoder.published, encoder.source
         if source is None and prior:
             stored = cast(HubConfig, prior.state.config(_Config).form)
