@@ -95,7 +95,11 @@ class Masks(DrawnTarget):
                 f"{listing(map(format_mask_value, legend.values), most=30)}. "
                 "Leave a void value out with --ignore."
             )
-        target = cls(names, legend)
+        target, prior = cls(names, legend), raw.prior
+        if prior and prior.agrees(settings, "ignore", "class_names"):
+            # The first release read JPEG, instances and files of class names in another way.
+            stored = cls.restore(prior.state)
+            target, notes = stored, notes if stored == target else []
         examples = target.encode(raw.examples(), scenes, settings)
         return target, replace(examples, notes=(*examples.notes, *notes))
 

@@ -52,6 +52,7 @@ from rung.tasks.scenes import (
     last_stride,
     model_of,
     rarest_class_strata,
+    with_stored_origin,
 )
 from rung.training.padding import bucket
 
@@ -77,6 +78,7 @@ _STEPS = (
 
 def read_objects(sources: Sources, settings: Settings) -> Raw[SceneFiles]:
     """Read images with boxes, in a frame in which the smallest class can be seen."""
+    settings = with_stored_origin(settings, sources.prior)
     model = model_of(settings, MODELS)
     idle = {OVERFEAT: ("backbone", "pretrained", "channels", "dropout"), YOLO: ("hidden",)}
     settings_checks.refuse(settings, idle.get(model, ()), model)

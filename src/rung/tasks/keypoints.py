@@ -21,7 +21,13 @@ from rung.nets.vision.landmarks import KeypointOutputs, Landmarks
 from rung.settings import Recipe, Settings
 from rung.targets.points import Points, as_array, hull, list_points
 from rung.task import Ensemble, Examples, Extras, Raw, Sources, Task, settings_checks
-from rung.tasks.scenes import SETTINGS, SceneSources, model_of, rarest_class_strata
+from rung.tasks.scenes import (
+    SETTINGS,
+    SceneSources,
+    model_of,
+    rarest_class_strata,
+    with_stored_origin,
+)
 
 MODELS = ("landmarks",)
 _SIDE, _MAX_ENLARGEMENT, _POINT_WEIGHT = 192, 1.15, 20.0
@@ -29,6 +35,7 @@ _SIDE, _MAX_ENLARGEMENT, _POINT_WEIGHT = 192, 1.15, 20.0
 
 def read_keypoints(sources: Sources, settings: Settings) -> Raw[SceneFiles]:
     """Read images with points, or with one box each."""
+    settings = with_stored_origin(settings, sources.prior)
     settings_checks.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
     listed = SceneSources.of(
         sources,

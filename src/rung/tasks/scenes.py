@@ -134,6 +134,7 @@ class SceneSources:
             (height, width), 1 if self.grey else 3, backbone.name, backbone.pretrained
         )
         form = replace(form, coarsest=last_stride(max(height, width)), revision=backbone.revision)
+        form = replace(form, voc_origin=self.settings.voc_origin)
         if backbone.encoder is None:
             return form
         config, seen = (
@@ -186,6 +187,13 @@ class SceneSources:
             ids=examples.ids,
             errors=examples.errors,
         )
+
+
+def with_stored_origin(settings: Settings, prior: PriorRun | None) -> Settings:
+    """The settings by which a run that is reopened reads Pascal VOC as it was trained."""
+    if prior is None:
+        return settings
+    return settings.changed(voc_origin=prior.state.data["form"].get("voc_origin", 0))
 
 
 def _check_settings(settings: Settings) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -59,7 +59,8 @@ class FrameConfig:
 
     ``guide`` is the config of a frozen vision Transformer, which reads each image once, as ``grid``
     patches. ``coarsest`` is the last stride of a backbone, and ``revision`` the commit on the Hub
-    that its weights came from.
+    that its weights came from. ``voc_origin`` is the setting that its boxes were read with: a run
+    of the first release has stored none, and counted from 0.
     """
 
     frame: Size
@@ -71,6 +72,7 @@ class FrameConfig:
     coarsest: int = 32
     tones: Tones = field(default_factory=Tones)
     revision: str | None = None
+    voc_origin: Literal[0, 1] = 0
 
     @property
     def takes_widths(self) -> bool:
@@ -177,6 +179,8 @@ class SceneInput(augmentation.AugmentedImages, Input[Frames]):
     def list_scenes(self, source: Any, target: Any, labelled: bool, keep: Sequence[str]) -> Scenes:
         """List new images. Unlabelled, they leave masks out, and a table gives each once."""
         settings = self.settings
+        if "voc_origin" not in settings.given():
+            settings = settings.changed(voc_origin=self.form.voc_origin)
         if labelled:
             return target.list_scenes(source, settings)
         annotated = kind_of(source, settings.changed(task=None, target=())) not in (None, "tags")
