@@ -1,5 +1,0 @@
-"""Moved."""
-
-from rung.targets.texts import Outputs
-
-__all__ = ["Outputs"]
