@@ -79,6 +79,8 @@ class Extras:
     draw: Callable[[Examples, int, Any, int | None], "Image"] | None = None
     """A row's image with its prediction and any truth, at its own size or within a side."""
     generate: Callable[[Ensemble, Sampling, str], Samples] | None = None
+    generates_answers: bool = False
+    """Whether its samples answer an input, as translations do, so that people could give some."""
     files: Callable[[Ensemble], dict[str, bytes]] | None = None
     """The model in a format that other programs read, for the run's folder."""
     reword: Callable[[Finding, Examples, Split], Finding] | None = None

@@ -50,7 +50,8 @@ def advice_context_of(
         temperature=max((head.temperature for head in analysis.calibration), default=1.0),
         baseline_error=winner.error.value if winner else None,
         giving=" as dev=" if task.input.spec().kind == "tensor" else AdviceContext.giving,
-        has_answers=not (task.extras.generate or task.extras.variance_advice),
+        has_answers=task.extras.generates_answers
+        or not (task.extras.generate or task.extras.variance_advice),
     )
 
 
