@@ -1,4 +1,4 @@
-"""rung on spoken digits: classes, transcripts, a trigger word and a noisy dev set.
+"""rung on sounds, spoken digits and read speech: classes, transcripts, a trigger word and noise.
 
     python -m benchmarks.speech [PART ...] [--keep FOLDER]
 
@@ -7,9 +7,11 @@ is that of the whole command in a fresh process. The scores come from what ``pre
 clips' own names, and every long or noisy clip is mixed here, with none of rung's code.
 """
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import pandas as pd
@@ -93,7 +95,95 @@ def speakers(bench: Bench) -> Iterator[Figure]:
         run, seconds = bench.train(f"no-{name}", others, "--test", _table(bench, "own", own))
         each.append((accuracy := _accuracy(run, own), seconds))
         yield Figure(f"  {name} left out", accuracy, seconds)
-    yield Figure("FSDD, mean over speakers left out", *np.mean(each, axis=0), 0.80)
+    yield Figure("FSDD, mean over speakers left out", *np.mean(each, axis=0), 0.952)
+
+
+def esc10(bench: Bench) -> Iterator[Figure]:
+    """Each of the five folds is the test set once. The first run fills the cache of features."""
+    home, each = bench.unpacked("esc10.zip"), []
+    clips = pd.read_csv(home / "clips.csv")
+    clips["path"] = [home / name for name in clips["file"]]
+    for fold, own in clips.groupby("fold"):
+        known, test = bench.folder / "known-folds.csv", bench.folder / "own-fold.csv"
+        for table, rows in ((known, clips.drop(own.index)), (test, own)):
+            rows[["path", "label", "source_clip"]].to_csv(table, index=False)
+        run, seconds = bench.train(f"esc10-{fold}", known, "--test", test, "--group", "source_clip")
+        accuracy = np.mean(run.predict(test)["prediction"].to_numpy() == own["label"].to_numpy())
+        each.append((accuracy, seconds))
+        yield Figure(f"  fold {fold}", accuracy, seconds)
+    yield Figure("ESC-10, mean over its folds", *np.mean(each, axis=0), 0.93)
+
+
+def _sentences(bench: Bench) -> pd.DataFrame:
+    home = bench.unpacked("librispeech-100.zip")
+    table = pd.read_csv(home / "transcripts.csv")
+    return table.assign(file=[str(home / name) for name in table["file"]])
+
+
+def _word_errors(true: Iterable[str], found: Iterable[str], model: str) -> tuple[float, float]:
+    """The rate without capitals and punctuation, and the rate after Whisper's own normaliser."""
+    import jiwer
+    from transformers import WhisperTokenizer
+
+    def plain(text: str) -> str:
+        return " ".join(re.findall(r"\w+(?:'\w+)*", text.lower()))
+
+    pair, normalise = (list(true), list(found)), WhisperTokenizer.from_pretrained(model).normalize
+    first, second = (
+        jiwer.wer(*([*map(way, texts)] for texts in pair)) for way in (plain, normalise)
+    )
+    return first, second
+
+
+def librispeech(bench: Bench) -> Iterator[Figure]:
+    """The untuned default against transformers' pipeline. ``--share`` takes fewer of the clips.
+
+    Both have their weights loaded, and both times include decoding the files. The pipeline is told
+    the language, and gets greedy search and batches of like length, which beat its defaults' speed.
+    """
+    from transformers import pipeline
+
+    table = _sentences(bench)
+    table[::20].to_csv(few := bench.folder / "few-sentences.csv", index=False)
+    run, _ = bench.train("untuned", few, "--set", "frozen=true")
+    table, model = table[:: round(1 / bench.share)], run.summary.trials[0].settings["model"]
+    table = table.iloc[np.argsort([soundfile.info(path).frames for path in table["file"]])]
+    paths, peer = list(table["file"]), pipeline("automatic-speech-recognition", model)
+    options = {"language": "en", "task": "transcribe", "num_beams": 1}
+
+    def by_peer(paths: list[str]) -> list[str]:
+        clips = [soundfile.read(path, dtype="float32")[0] for path in paths]
+        return [output["text"] for output in peer(clips, batch_size=8, generate_kwargs=options)]
+
+    rates, times = [], []
+    for transcribe in (by_peer, lambda paths: list(run.predict(paths)["prediction"])):
+        transcribe(paths[:1])
+        began, found = perf_counter(), transcribe(paths)
+        times.append(perf_counter() - began)
+        rates.append(_word_errors(table["text"], found, model))
+    for way, theirs, ours in zip(("plain", "normalised"), *rates, strict=True):
+        yield Figure(f"LibriSpeech, {way} word error rate: pipeline", theirs, times[0])
+        yield Figure("  rung", ours, times[1], round(theirs + 0.01, 4), True)
+    yield Figure("  its speed over the pipeline's", times[0] / times[1], 0, 1)
+
+
+def tuning(bench: Bench) -> Iterator[Figure]:
+    """Default runs, which fine-tune: on 100 read sentences, and on digits of a new speaker."""
+    _sentences(bench).to_csv(sentences := bench.folder / "sentences.csv", index=False)
+    clips = _clips(bench)
+    own = clips["speaker"] == "nicolas"
+    known = _strings(bench.folder / "few-strings", clips[~own & (clips["take"] < 4)], seed=0)
+    test = _strings(bench.folder / "new-strings", clips[own & (clips["take"] < 4)], seed=1)
+    for name, data in (
+        ("sentences", [sentences]),
+        ("digits", [known, "--test", test, "--group", "take"]),
+    ):
+        run, seconds = bench.train(f"tuned-{name}", *data)
+        for trial in run.summary.trials:
+            kind = "untuned" if trial.settings.get("frozen") else "fine-tuned"
+            shipped = ", shipped" if trial.weight else ""
+            yield Figure(f"{name}, {kind}{shipped}: wrong words in a dev clip", trial.loss, seconds)
+        yield Figure("  word error rate on test", run.ladder[-1].error, 0)
 
 
 def _strings(folder: Path, clips: pd.DataFrame, seed: int) -> Path:
@@ -204,4 +294,5 @@ def mismatch(bench: Bench) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    floors.main(__doc__, "audio", (digits, speakers, strings, trigger, mismatch))
+    parts = (esc10, digits, speakers, librispeech, tuning, strings, trigger, mismatch)
+    floors.main(__doc__, "audio", parts)

@@ -1,7 +1,8 @@
-"""The model of whole clips: a CNN on log mel spectrograms."""
+"""The models of whole clips: heads on a speech encoder, or a CNN on log mel spectrograms."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,53 @@ from torch import Tensor, nn
 from rung.data.splits import Split
 from rung.inputs.sound.augmenting import safe_values
 from rung.inputs.sound.clips import stack_spectrograms
-from rung.inputs.sound.input import FRAMES_AT_ONCE, ClipInput
+from rung.inputs.sound.whole import FRAMES_AT_ONCE, MODELS, ClipInput
 from rung.models import budgets, planning
 from rung.models.planner import Planner, Shape
 from rung.models.supervised import Supervised
+from rung.models.transfer import Transfer, TransferDefaults
 from rung.nets.sound.networks import ClipNet
 from rung.settings import Recipe
 from rung.task import Examples, Plan
 from rung.training.devices import inference_on
 from rung.training.jobs import TrainContext
 
-MODELS = ("cnn",)
+_AUGMENTATIONS, _TUNING_EPOCHS = ("noise_clips", "noise_share", "snr", "speed"), (2, 10)
+_SPARSE, _SPARSE_PENALTIES = {"learning_rate": 0.01, "weight_decay": 0.0}, (0.03, 0.003)
 _SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
+
+
+class AudioTransfer(Transfer[ClipInput]):
+    """Heads on a frozen speech encoder.
+
+    Its features are computed once, so a run that asks for augmentation also fine-tunes it.
+    """
+
+    min_dev_rows = 64
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
+    ) -> Plan:
+        """Only a sparse head finds the few levels beside the encoder's features, if those tell."""
+        plan, fixed = super().plan(examples, split, seconds, train_context), self.settings.fixed()
+        if not (self.input.needs_levels and (first := plan.candidates[0]).frozen):
+            return plan
+        heads = (first.changed(**(_SPARSE | {"l1": l1} | fixed)) for l1 in _SPARSE_PENALTIES)
+        candidates = tuple(dict.fromkeys((*plan.candidates, *heads)))
+        return replace(plan, candidates=candidates, costs=(1.0,) * len(candidates))
+
+    def defaults(self, planner: Planner) -> TransferDefaults:
+        assert self.input.pretrained is not None
+        settings, rows = self.settings, planner.rows
+        work = budgets.WORK * budgets.compute(settings)
+        tuning = {"learning_rate": 2e-4, "batch_size": budgets.batch_size(rows, 32)}
+        return TransferDefaults(
+            {"model": self.input.pretrained.name, "pretrained": True},
+            lambda epochs: self.input.usual() | tuning,
+            not settings.frozen and any(map(settings.given().get, _AUGMENTATIONS)),
+            lambda operations: float(np.clip(round(work / rows / operations), *_TUNING_EPOCHS)),
+            3 * _TUNING_EPOCHS[1],
+        )
 
 
 class AudioCnn(Supervised[ClipInput]):

@@ -20,6 +20,9 @@ class SoundSettings(Frozen):
     clip_seconds: Annotated[float, Field(ge=0.1, le=60)] | None = about(
         None, "The length of a training window of `audio`, or of a made-up clip of `trigger`."
     )
+    spoken_language: str | None = about(
+        None, "The language that Whisper writes, such as `de`. Unless set, it is identified."
+    )
     noise_clips: Folder | None = about(
         None, "A folder of background noise, to mix into the training clips."
     )

@@ -14,13 +14,17 @@ SILENCE = -100.0
 _LOWEST, _FRAMES_AT_ONCE = 40.0, 1 << 15
 
 
+def _band_edges(rate: int, mels: int) -> np.ndarray:
+    low, high = np.log1p(np.array([_LOWEST, 0.475 * rate]) / 700)
+    return 700 * np.expm1(np.linspace(low, high, mels + 2))
+
+
 def mel_bank(rate: int, size: int, mels: int) -> np.ndarray:
     """The mel filter bank.
 
     [size // 2 + 1, mels]: triangles of unit sum, evenly spaced on HTK's mel scale.
     """
-    low, high = np.log1p(np.array([_LOWEST, 0.475 * rate]) / 700)
-    edges, bins = 700 * np.expm1(np.linspace(low, high, mels + 2)), np.fft.rfftfreq(size, 1 / rate)
+    edges, bins = _band_edges(rate, mels), np.fft.rfftfreq(size, 1 / rate)
     # A band narrower than the transform's bins would catch none of them.
     below, above = (
         np.maximum(np.diff(edges), rate / size)[side] for side in (np.s_[:-1], np.s_[1:])
@@ -61,6 +65,10 @@ class Mel:
         if device not in self._moved_parts:
             self._moved_parts[device] = tuple(part.to(device) for part in self.parts)
         return self._moved_parts[device]
+
+    def bands_above(self, hertz: float) -> int:
+        """How many of the bands reach above this frequency."""
+        return int(np.sum(_band_edges(self.rate, self.mels)[2:] > hertz + 1))
 
     def frames(self, samples: int) -> int:
         return -(-samples // self.hop)

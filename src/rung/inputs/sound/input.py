@@ -7,31 +7,26 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from rung.core.graphs import GraphInput, Processing
 from rung.core.records import Role, Shown
 from rung.data.input_spec import InputSpec
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
-from rung.data.sound.decoding import decode
-from rung.data.sound.medium import SOUND
-from rung.data.sound.spectrograms import HOP_SECONDS, Mel
+from rung.data.sound.decoding import decode, resample
+from rung.data.sound.medium import Recording
+from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
-from rung.data.table import Table
 from rung.inputs import file_dataset
-from rung.inputs.sound import exports, noise
+from rung.inputs.sound import noise
 from rung.inputs.sound.clips import Clips, Spectrograms
 from rung.inputs.sound.on_device import ClipStore, VariedClips
-from rung.inputs.sound.preprocessing import Preprocessing
-from rung.inputs.sound.reading import AudioDataset, reading_notes
+from rung.inputs.sound.pretrained import ON_SPECTROGRAMS
+from rung.inputs.sound.reading import reading_notes
 from rung.nets.bins import evenly_spaced
-from rung.settings import Recipe, Settings
-from rung.targets.labels import Targets
-from rung.task import BatchedInput, Examples, Extras, Input, Raw, State
-from rung.training.transfer import defer
+from rung.nets.sound.hub import SpeechConfig
+from rung.settings import Recipe
+from rung.task import Examples, Extras, Input
 
-FRAMES_AT_ONCE = 6000
 _AT_ONCE, _COMPARED = 32, 1000
 _STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
 
@@ -43,17 +38,23 @@ def generator_of(generator: torch.Generator) -> np.random.Generator:
 
 @dataclass(frozen=True, eq=False)
 class SoundInput(Input[Clips]):
-    """Clips as the spectrograms of ``mel``. Only training knows the user's ``noise`` clips."""
+    """Clips as the spectrograms of ``mel``, or as samples for a ``pretrained`` model.
+
+    Only training knows the user's ``noise`` clips.
+    """
 
     mel: Mel
     noise: tuple[np.ndarray, ...] = field(default=(), repr=False, kw_only=True)
+    pretrained: SpeechConfig | None = field(default=None, repr=False, kw_only=True)
 
     def spec(self) -> InputSpec:
         return InputSpec("sound")
 
     def roles(self) -> tuple[Role, ...]:
-        mel = self.mel
-        return (Role(f"clips at {mel.rate:,} Hz", "sound", f"as {mel.mels} mel bands"),)
+        way = f"as {self.mel.mels} mel bands"
+        if self.pretrained:
+            way = f"through the pretrained {self.pretrained.name}"
+        return (Role(f"clips at {self.mel.rate:,} Hz", "sound", way),)
 
     def with_noise(self, examples: Examples[Clips], train: np.ndarray) -> tuple[Self, Examples]:
         """Read the user's noise clips, and note if there are too few for ``train``."""
@@ -70,6 +71,8 @@ class SoundInput(Input[Clips]):
         Without the user's noise, a faint hiss hides which microphone a clip is from.
         """
         mix = (noise.USUAL_SHARE, (0.0, 20.0)) if self.noise else (0.5, (20.0, 50.0))
+        if self.pretrained:
+            return {"noise_share": mix[0], "snr": mix[1]} if self.noise else {}
         return dict(zip(("noise_share", "snr"), mix, strict=True)) | {
             "norm": "batch",
             "init": "he",
@@ -112,6 +115,19 @@ class SoundInput(Input[Clips]):
         varied = [augment.augment_waveform(clips.samples[n], recipe, self.noise, rng) for n in rows]
         return Spectrograms(clips.mel.each(varied))
 
+    def waveform(
+        self, clips: Clips, row: int, recipe: Recipe | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """A clip's samples, with what any ``recipe`` does to them."""
+        if recipe is None or rng is None:
+            return clips.samples[row]
+        return augment.augment_waveform(clips.samples[row], recipe, self.noise, rng)
+
+    def for_pretrained(self, samples: np.ndarray) -> np.ndarray:
+        """The samples at the pretrained model's rate."""
+        assert self.pretrained is not None
+        return resample(Recording(samples, self.mel.rate), self.pretrained.rate)
+
     def inference_size(self, device: str) -> int:
         return _AT_ONCE
 
@@ -134,6 +150,7 @@ class SoundInput(Input[Clips]):
         return {
             name: round(min(max(1.5 * getattr(recipe, name), most / 3), most), 3)
             for name, most in _STRONGEST.items()
+            if not (self.pretrained and name in ON_SPECTROGRAMS)
         }
 
     def match_augmentation(
@@ -151,88 +168,3 @@ class SoundInput(Input[Clips]):
             "record background noise like dev's, which is the noisier, and mix it into training "
             "with rung improve --noise-clips FOLDER"
         )
-
-
-@dataclass(frozen=True)
-class _Config:
-    mel: Mel
-    window: int
-    loudness: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class ClipInput(SoundInput, BatchedInput[Clips]):
-    """Whole clips, for a classifier or a regressor.
-
-    ``window`` and ``loudness`` are as in ``Preprocessing``. Silence pads a short clip.
-    """
-
-    window: int
-    loudness: tuple[float, float] | None = None
-
-    @classmethod
-    def fit(
-        cls,
-        raw: Raw[AudioDataset],
-        examples: Examples,
-        train: np.ndarray,
-        target: Targets,
-        settings: Settings,
-    ) -> tuple[Self, Examples[Clips]]:
-        mel, heads, truth = raw.content.mel, target.heads, examples.truth
-        clips = raw.content.clips(mel, [*raw.targets, *settings.drop])
-        fitted = Preprocessing.fit(clips, heads, truth, train, settings, raw.prior)
-        examples = examples.with_inputs(clips, *fitted.losses(clips, heads, truth, train))
-        return cls(settings, mel, fitted.window, fitted.loudness).with_noise(examples, train)
-
-    def read(
-        self, source: Any, target: Targets, labelled: bool, keep: Sequence[str]
-    ) -> tuple[Examples[Clips], Table]:
-        files = file_dataset.list_new(SOUND, source, target, labelled, keep, self.settings)
-        return self.decoded(files, target.names, keep, labelled), files.table
-
-    def state(self) -> State:
-        return State.of(_Config(self.mel, self.window, self.loudness))
-
-    @classmethod
-    def restore(cls, state: State, settings: Settings) -> Self:
-        config = state.config(_Config)
-        return cls(settings, config.mel, config.window, config.loudness)
-
-    def collate(
-        self,
-        data: Clips,
-        rows: np.ndarray,
-        recipe: Recipe | None,
-        device: str,
-        generator: torch.Generator,
-    ) -> tuple[Any, ...]:
-        """Spectrograms of one window, with a short clip near the middle and a long one cropped.
-
-        Of a long clip, any part is as likely.
-        """
-        rng, window = generator_of(generator), self.window
-        spectrograms = self.heard(data, rows, recipe, device, rng)
-        spare = window - spectrograms.frames
-        reach = np.maximum(recipe.time_shift / HOP_SECONDS, -spare / 2) if recipe else 0
-        reach = np.minimum(reach, np.abs(spare) / 2 + np.minimum(window - spare, window) / 10)
-        starts = np.floor(spare / 2 + reach * rng.uniform(-1, 1, len(rows))).astype(int)
-        levels = spectrograms.stacked(starts, window)
-        if recipe:
-            lengths, mels = np.full(len(rows), window), self.mel.mels
-            masks = augment.draw_masks(lengths, mels, window, recipe, rng)
-            levels = defer(device, augment.spec_augment, levels, *masks)
-        return (levels,)
-
-    def typical_batch(self) -> tuple[Tensor, ...]:
-        return (torch.zeros(1, self.mel.mels, self.window),)
-
-    def export(self) -> tuple[Sequence[GraphInput], Processing]:
-        step = (
-            "Pad a clip of fewer than `least_frames` with `silence` at both ends, the odd frame "
-            "last. rung cuts one of more than `most_frames` into even pieces, and takes the mean "
-            "of their predictions before it calibrates."
-        )
-        facts = {"least_frames": self.window, "most_frames": FRAMES_AT_ONCE}
-        steps = exports.mel_preprocessing(self.mel) + Processing((step,), facts=facts)
-        return [exports.levels(self.mel)], steps

@@ -22,6 +22,7 @@ _MEASURED = 500
 _MIN_EXPLAINED = 0.5
 """The share of a level's variance that a target must explain for the level to matter."""
 _MIN_COVERED, _MIN_HIDDEN = 0.8, 0.9
+_ENCODER_RANGE = 80.0
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,22 @@ class Preprocessing:
         return cls(window, (round(float(peaks.mean()), 1), round(float(peaks.std()), 1)))
 
     def losses(
-        self, clips: Clips, heads: Sequence[Head], truth: np.ndarray | None, train: np.ndarray
+        self,
+        clips: Clips,
+        heads: Sequence[Head],
+        truth: np.ndarray | None,
+        train: np.ndarray,
+        scratch: bool,
     ) -> Iterator[Finding]:
-        """Findings on the information that cropping and the level's floor lose."""
+        """Findings on the information that cropping and the level's floor lose.
+
+        Only a network from ``scratch`` learns from crops alone.
+        """
         assert truth is not None
+        depth = RANGE if scratch else _ENCODER_RANGE
         rows = train[evenly_spaced(len(train), _MEASURED)]
         frames = np.array([clips.mel.frames(len(clips.samples[row])) for row in rows])
-        if (covered := np.minimum(self.window / frames, 1).mean()) < _MIN_COVERED:
+        if scratch and (covered := np.minimum(self.window / frames, 1).mean()) < _MIN_COVERED:
             message = (
                 f"A step of training hears {self.window * HOP_SECONDS:g} s of a clip, which is "
                 f"{covered:.0%} of it on average, and may miss a brief sound that its label is "
@@ -78,7 +88,7 @@ class Preprocessing:
             yield information_loss("clip length", message, advice)
         bands = _highest_levels(clips, rows)
         peaks = bands.max(axis=1, keepdims=True)
-        below_floor = bands < np.maximum(peaks, FAINTEST_PEAK) - RANGE
+        below_floor = bands < np.maximum(peaks, FAINTEST_PEAK) - depth
         hidden = below_floor.mean(axis=0) >= _MIN_HIDDEN
         shares = np.array([_best_r2(band, truth[rows], heads) for band in bands.T])
         if (
@@ -87,7 +97,7 @@ class Preprocessing:
             > shares[~hidden].max(initial=0)
         ):
             message = (
-                f"The labels explain {best:.0%} of the level of a band that lies over {RANGE:g} dB "
+                f"The labels explain {best:.0%} of the level of a band that lies over {depth:g} dB "
                 "below the clips' peak, where the network hears nothing."
             )
             advice = "Filter the loud frequencies out of the clips."

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from rung.core.errors import RungError, unknown
+from rung.core.errors import RungError
 from rung.core.records import Finding
 from rung.data.media.listing import Listing
 from rung.data.sound.decoding import Waves, decode
@@ -21,10 +21,8 @@ TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
 _INAUDIBLE = 1e-4
 
 
-def check_network(settings: Settings, models: Sequence[str]) -> None:
-    """Refuse a network from scratch that is none of ``models``, or that has no convolution."""
-    if settings.model is not None and settings.model not in models:
-        raise unknown("model", settings.model, models)
+def check_channels(settings: Settings) -> None:
+    """Refuse a network that has no convolution."""
     if not settings.channels:
         raise RungError("A network on sound needs a convolution, such as --set channels=[32].")
 

@@ -15,29 +15,40 @@ from rung.data.text.tokens import Vocabulary
 from rung.inputs import file_dataset
 from rung.inputs.sound.clips import Clips
 from rung.inputs.sound.input import SoundInput
+from rung.inputs.sound.pretrained import ON_SPECTROGRAMS, ModelChoice
 from rung.inputs.sound.reading import AudioDataset
+from rung.nets.sound.hub import SpeechConfig
+from rung.nets.text.cells import CELLS
 from rung.settings import Settings
-from rung.task import Examples, Raw, State
+from rung.task import Examples, Raw, State, settings_checks
 
 _FRAMES_AT_ONCE, _FEW_WORDS, _MIN_USES = 8000, 300, 20
+_CHOICE = ModelChoice(
+    "openai/whisper-base",
+    SpeechConfig.of_recogniser,
+    CELLS,
+    (*ON_SPECTROGRAMS, "hidden", "tokens", "vocabulary", "bidirectional", "truncate"),
+    "From scratch, anything but a few dozen words needs many hours of speech.",
+)
 
 
 @dataclass(frozen=True)
 class _Config:
     mel: Mel
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary | None
+    pretrained: SpeechConfig | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class SpeechInput(SoundInput):
-    """Clips of speech, and the ``vocabulary`` that they are written in.
+    """Clips of speech, for a pretrained recogniser or else to be written in ``vocabulary``.
 
     Only the clips that their model has marked ``trainable`` make up its batches.
     """
 
     even_batches = True
 
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary | None
 
     @classmethod
     def fit(
@@ -50,9 +61,13 @@ class SpeechInput(SoundInput):
     ) -> tuple[Self, Examples[Clips]]:
         assert examples.truth is not None
         mel, texts = raw.content.mel, list(examples.truth[train])
-        vocabulary = _fit_vocabulary(texts, target.usual == "wer", settings)
+        pretrained, notes = _CHOICE.choose(settings, raw.prior)
+        if not (pretrained and pretrained.is_whisper):
+            settings_checks.refuse(settings, ("spoken_language",), "any model but Whisper")
+        vocabulary = None if pretrained else _fit_vocabulary(texts, target.usual == "wer", settings)
         clips = raw.content.clips(mel, [*raw.targets, *settings.drop])
-        return cls(settings, mel, vocabulary).with_noise(examples.with_inputs(clips), train)
+        fitted = cls(settings, mel, vocabulary, pretrained=pretrained)
+        return fitted.with_noise(examples.with_inputs(clips, *notes), train)
 
     def read(
         self, source: Any, target: Any, labelled: bool, keep: Sequence[str]
@@ -65,14 +80,16 @@ class SpeechInput(SoundInput):
         return self.decoded(files, [target.name], keep, labelled), files.table
 
     def state(self) -> State:
-        return State.of(_Config(self.mel, self.vocabulary))
+        return State.of(_Config(self.mel, self.vocabulary, self.pretrained))
 
     @classmethod
     def restore(cls, state: State, settings: Settings) -> Self:
         config = state.config(_Config)
-        return cls(settings, config.mel, config.vocabulary)
+        return cls(settings, config.mel, config.vocabulary, pretrained=config.pretrained)
 
     def roles(self) -> tuple[Role, ...]:
+        if self.vocabulary is None:
+            return super().roles()
         (role,), tokens = super().roles(), f"{len(self.vocabulary.tokens):,} {self.vocabulary.unit}"
         return (replace(role, detail=f"{role.detail}, to {tokens}"),)
 

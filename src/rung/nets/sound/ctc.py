@@ -77,6 +77,11 @@ def _forward_backward(
     return through[:, 0].logsumexp(1), through.softmax(2) * inside
 
 
+def decode(logs: np.ndarray, width: int) -> Text:
+    """The likeliest text by a beam of ``width``. A beam of 1 is greedy decoding."""
+    return prefix_beam(logs, width) if width > 1 else greedy(logs)
+
+
 def greedy(logs: np.ndarray) -> Text:
     """Greedy decoding: the text of the likeliest path. ``logs`` is [frames, tokens]."""
     path = logs.argmax(axis=1)

@@ -8,9 +8,9 @@ from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
 from rung.data.sound.medium import SOUND
 from rung.inputs import file_dataset
-from rung.inputs.sound.input import ClipInput
-from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_network
-from rung.models.audio import MODELS, AudioCnn
+from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_channels
+from rung.inputs.sound.whole import ClipInput
+from rung.models.audio import AudioCnn, AudioTransfer
 from rung.settings import Settings
 from rung.targets.labels import Targets, raw_examples
 from rung.task import Raw, Sources, Task
@@ -27,7 +27,7 @@ def read_clips(
 ) -> Raw[AudioDataset]:
     """Read the clips. ``listed`` is the result of ``list_clips``, if that has been run."""
     main, names = listed or list_clips(sources.data, settings)
-    check_network(settings, MODELS)
+    check_channels(settings)
     typed = file_dataset.typed_like(main.table, names, settings)
     later = (file_dataset.list_labelled(SOUND, s, names, typed) for _, s in sources.parts()[1:])
     dataset = AudioDataset.of(sources, [main, *later], settings, speech=False)
@@ -49,6 +49,7 @@ TASK = Task(
     read_clips,
     ClipInput,
     Targets,
-    (AudioCnn,),
-    {*groups.SUPERVISED, *groups.PERTURBATIONS, *groups.SOUND, "channels"},
+    (AudioTransfer, AudioCnn),
+    {*groups.SUPERVISED, *groups.PERTURBATIONS, *groups.SOUND, *groups.TRANSFER, "channels"}
+    - {"spoken_language"},
 )

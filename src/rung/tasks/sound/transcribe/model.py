@@ -17,6 +17,7 @@ from rung.core.values import object_array
 from rung.data.sound import augment
 from rung.data.sound.spectrograms import HOP_SECONDS
 from rung.data.splits import Split
+from rung.data.text.tokens import Vocabulary
 from rung.inputs.sound import exports
 from rung.inputs.sound.input import generator_of
 from rung.inputs.sound.speech import SpeechInput
@@ -43,7 +44,7 @@ _PADDING = (
     "Put `margin` columns of `silence` at each end. The clips of a batch must be of one length: "
     "the network hears any padding."
 )
-_SEARCH = (
+SEARCH_STEP = (
     "Take the likeliest token of `log_probabilities` at each step, merge repeats, and then drop "
     "the blank, 0. That is rung's `beam_width=1`. Its own is CTC's prefix beam search, which keeps "
     "`beam_width` texts."
@@ -114,6 +115,11 @@ class CtcModel(Model[SpeechInput, Transcripts]):
 
     config: _Config
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        assert self.input.vocabulary is not None
+        return self.input.vocabulary
+
     @classmethod
     def fit(
         cls,
@@ -123,7 +129,7 @@ class CtcModel(Model[SpeechInput, Transcripts]):
         input: SpeechInput,
         target: Transcripts,
     ) -> tuple[Self, Examples]:
-        assert examples.truth is not None
+        assert examples.truth is not None and input.vocabulary is not None
         tokens = input.vocabulary.encode(list(examples.truth))
         frames = examples.inputs.frames + 2 * _MARGIN
         needed = np.array([ctc.frames_needed(tokens[row]) for row in range(len(frames))])
@@ -142,7 +148,7 @@ class CtcModel(Model[SpeechInput, Transcripts]):
 
     def encode(self, examples: Examples) -> Examples:
         texts = [""] * len(examples.ids) if examples.truth is None else list(examples.truth)
-        return replace(examples, labels=self.input.vocabulary.encode(texts))
+        return replace(examples, labels=self.vocabulary.encode(texts))
 
     def state(self) -> State:
         return State.of(self.config)
@@ -174,7 +180,7 @@ class CtcModel(Model[SpeechInput, Transcripts]):
         return planner.plan(planning.sequence_schedule(sizes, self.settings))
 
     def network(self, recipe: Recipe) -> nn.Module:
-        mels, tokens = self.input.mel.mels, len(self.input.vocabulary)
+        mels, tokens = self.input.mel.mels, len(self.vocabulary)
         return Transcriber(mels, tokens, self.config.halvings, recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
@@ -230,22 +236,21 @@ class CtcModel(Model[SpeechInput, Transcripts]):
             yield object_array(predictions)
 
     def _decode(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
-        width = self.settings.beam_width
-        tokens = ctc.prefix_beam(logs.numpy(), width) if width > 1 else ctc.greedy(logs.numpy())
-        text = " ".join(self.input.vocabulary.decode(tokens).split())
-        answer = {"text": text, "log_probability": _log_probability(logs, torch.tensor(tokens))}
+        tokens = ctc.decode(logs.numpy(), self.settings.beam_width)
+        text = " ".join(self.vocabulary.decode(tokens).split())
+        answer = {"text": text, "log_probability": log_probability(logs, torch.tensor(tokens))}
         if len(true):
-            answer["loss"] = min(-_log_probability(logs, true) / len(true), _WORST_LOSS)
+            answer["loss"] = min(-log_probability(logs, true) / len(true), _WORST_LOSS)
         return answer
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         mel, facts = self.input.mel, {"margin": _MARGIN, "beam_width": self.settings.beam_width}
-        steps = exports.mel_preprocessing(mel) + Processing((_PADDING,), (_SEARCH,), facts)
+        steps = exports.mel_preprocessing(mel) + Processing((_PADDING,), (SEARCH_STEP,), facts)
         inputs = (exports.levels(mel),)
         return ExportSpec(
             (Graph("model", model[0].network, inputs, ("log_probabilities",), _whole),),
             lambda run: as_module(lambda levels, lengths: run(levels)),
-            steps + decoding_steps(self.input.vocabulary, "vocabulary"),
+            steps + decoding_steps(self.vocabulary, "vocabulary"),
         )
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
@@ -257,6 +262,7 @@ def _whole(network: nn.Module, levels: Tensor) -> Tensor:
     return network(levels, torch.full((levels.shape[0],), levels.shape[2], dtype=torch.long))[0]
 
 
-def _log_probability(logs: Tensor, tokens: Tensor) -> float:
+def log_probability(logs: Tensor, tokens: Tensor) -> float:
+    """The log probability of a text, over all of its paths."""
     sizes = torch.tensor(len(logs)), torch.tensor(len(tokens))
     return -float(F.ctc_loss(logs, tokens.long(), *sizes, ctc.BLANK, "sum"))

@@ -7,21 +7,21 @@ from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.sound.medium import SOUND
 from rung.inputs import file_dataset
-from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_network
+from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_channels
 from rung.inputs.sound.speech import SpeechInput
-from rung.nets.text.cells import CELLS
 from rung.settings import Settings
 from rung.targets import labelled
 from rung.task import Raw, Sources, Task
 from rung.task import settings_checks as groups
 from rung.tasks.sound.transcribe.model import CtcModel
 from rung.tasks.sound.transcribe.transcripts import Transcripts, normalise_transcripts
+from rung.tasks.sound.transcribe.wav2vec2 import Wav2Vec2Model
+from rung.tasks.sound.transcribe.whisper import WhisperModel
 
 
 def read_speech(sources: Sources, settings: Settings) -> Raw[AudioDataset]:
     """Read the clips, with their tables of transcripts."""
-    check_network(settings, CELLS)
-    groups.refuse(settings, ("clip_seconds",), "transcripts")
+    check_channels(settings)
     if settings.loss != "auto" or (settings.ensemble or 1) > 1:
         raise RungError("A transcriber is one network with its own loss: drop loss and ensemble.")
     usual = (TRANSCRIPTS, LABEL_COLUMNS)
@@ -56,10 +56,11 @@ TASK = Task(
     read_speech,
     SpeechInput,
     Transcripts,
-    (CtcModel,),
+    (WhisperModel, Wav2Vec2Model, CtcModel),
     {
-        *("target", "drop", "group", "channels", *groups.SOUND),
+        *("target", "drop", "group", "channels", *groups.SOUND, *groups.TRANSFER),
         *("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width"),
-    },
+    }
+    - {"clip_seconds"},
     at_prediction={"beam_width"},
 )

@@ -14,6 +14,7 @@ from rung.data.table import Table
 from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import normalise_unicode
 from rung.metrics import Metric
+from rung.metrics.translation import edits
 from rung.settings import Settings
 from rung.targets.labelled import groups, missing_label_notes
 from rung.targets.texts import Outputs
@@ -24,7 +25,12 @@ _UNSPOKEN = regex.compile(r"(?<!\w)'|'(?!\w)|[^\P{P}'%&@#]")
 
 @dataclass(frozen=True)
 class Transcripts(Outputs):
-    """The target of speech recognition, scored by word and character error rates."""
+    """The target of speech recognition, scored by word and character error rates.
+
+    A pretrained model's predictions are ``timed``: they have each word's start and end.
+    """
+
+    timed: bool = False
 
     @classmethod
     def fit(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -41,8 +47,21 @@ class Transcripts(Outputs):
     def metrics(self) -> dict[str, Metric]:
         return {name: metric for name, metric in super().metrics().items() if "bleu" not in name}
 
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """For a pretrained model, the edits. Its loss would fall by learning the case alone."""
+        if not self.timed:
+            return super().losses(truth, predictions)
+        pairs = zip(truth, predictions, strict=True)
+        return np.array([edits(t, p["text"], self.usual == "wer")[0] for t, p in pairs], float)
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        names = ("words", "starts", "ends") if self.timed else ()
+        lists = {name: pd.Series([p[name] for p in predictions], dtype=object) for name in names}
+        return super().columns(predictions) | lists
+
     def roles(self) -> tuple[Role, ...]:
-        return (Role(self.name, "transcript", "aligned with the sound by CTC"),)
+        detail = "written with each word's time" if self.timed else "aligned with the sound by CTC"
+        return (Role(self.name, "transcript", detail),)
 
 
 def normalise_transcripts(cells: Sequence[Any], settings: Settings) -> np.ndarray:

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from rung.core.errors import RungError
+from rung.core.errors import RungError, unknown
 from rung.core.records import Finding
 from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
 from rung.inputs import file_dataset
 from rung.inputs.sound.noise import Noise
-from rung.inputs.sound.reading import AudioDataset, check_network
+from rung.inputs.sound.reading import AudioDataset, check_channels
 from rung.settings import Settings
 from rung.task import Examples, Extras, Raw, Sources, Task
 from rung.task import settings_checks as groups
@@ -27,7 +27,9 @@ _UNUSED = ("time_shift", "refit", "final", "split_by", "entities")
 
 def read_words(given: Sources, settings: Settings) -> Raw[sources.Scenes]:
     """Read the clips, split them, and lay each part's words into scenes."""
-    check_network(settings, MODELS)
+    check_channels(settings)
+    if settings.model is not None and settings.model not in MODELS:
+        raise unknown("model", settings.model, MODELS)
     groups.refuse(settings, _UNUSED, "a trigger")
     if settings.loss != "auto" or (settings.ensemble or 1) > 1:
         raise RungError("A trigger is one network with its own loss: leave out loss and ensemble.")
@@ -81,6 +83,7 @@ TASK = Task(
     SceneInput,
     Alarms,
     (TriggerModel,),
-    {"target", "drop", "group", "positive", "channels", *groups.SOUND},
+    {"target", "drop", "group", "positive", "threshold", "channels", *groups.SOUND}
+    - {"spoken_language"},
     extras=lambda model: Extras(reword=partial(restate_in_clips, model)),
 )
