@@ -29,7 +29,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_pretrained_defaults(tmp_path_factory):
-    """Runs on text train from scratch unless they ask, and the user's feature cache is not used."""
+    """Runs on text and sound train from scratch unless they ask, and use a cache of their own."""
+    from rung.inputs.sound import pretrained
     from rung.inputs.text import encoders
 
     def load_default(load, settings, cost, original=encoders.load_default):
@@ -38,6 +39,7 @@ def no_pretrained_defaults(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RUNG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setattr(encoders, "load_default", load_default)
+        patch.setattr(pretrained, "load_default", load_default)
         yield
 
 
