@@ -51,10 +51,26 @@ class PretrainedConfig:
         source = Source(name, download=download)
         if not (config := source.json("config.json")):
             raise RungError(f"{name} has no config.json, so it is no model of transformers.")
-        Blueprint.of(config, "input_ids")
+        cls.check(name, config)
         if (path := source.find("tokenizer.json")) is None:
             raise RungError(f"{name} has no tokenizer.json, the only tokenizer that rung reads.")
         return cls(name, config, path.read_text("utf-8"), source.commit)
+
+    @staticmethod
+    def check(name: str, config: dict[str, Any]) -> None:
+        """Refuse a model of another kind."""
+        Blueprint.of(config, "input_ids")
+
+    def load_into(self, network: HubModule, download: bool = False) -> None:
+        """Load the published weights."""
+        weights = Source(self.name, download=download, commit=self.revision).weights()
+        try:
+            renamed = network.blueprint.rename_weights(weights)
+            network.load_state_dict({f"body.{name}": value for name, value in renamed.items()})
+        except RuntimeError as error:
+            raise RungError(
+                f"The weights of {self.name} do not fit its config: {error}."
+            ) from error
 
     @property
     def longest(self) -> int:
@@ -85,7 +101,7 @@ class HubText(HubModule):
 
     def __init__(self, published: PretrainedConfig) -> None:
         super().__init__()
-        self.name, self.revision = published.name, published.revision
+        self.published = published
         with torch.random.fork_rng(devices=[]):
             self.build(Blueprint.of(published.config, "input_ids"))
         self.width: int = self.body.config.hidden_size
@@ -93,13 +109,7 @@ class HubText(HubModule):
 
     def load_pretrained(self, download: bool = True) -> Self:
         """Load the published weights, and return this module."""
-        source = Source(self.name, download=download, commit=self.revision)
-        try:
-            self.body.load_state_dict(self.blueprint.rename_weights(source.weights()))
-        except RuntimeError as error:
-            raise RungError(
-                f"The weights of {self.name} do not fit its config: {error}."
-            ) from error
+        self.published.load_into(self, download)
         return self
 
     def freeze_early_layers(self) -> Self:
