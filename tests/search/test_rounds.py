@@ -53,3 +53,14 @@ def test_a_search_stopped_early_ships_one_fold_and_says_so():
 def test_a_refinement_is_kept_only_if_dev_confirms_it(first, refinement):
     outcome, _, _ = search(replace(Plan((first,), (1,)), refinements=(refinement,)))
     assert {member.recipe for member in outcome.model} == {GOOD}
+
+
+def test_the_screening_ends_after_a_wave_that_does_not_help():
+    plan = Plan((POOR, GOOD, POOR, GOOD), (1,) * 4, ensemble=4, waves=(1, 2, 3))
+    assert list(search(plan)[0].trials) == ["trial-1", "trial-2", "trial-3"]
+
+
+def test_a_family_that_is_far_behind_gets_no_further_trials():
+    forest = Recipe(model="trees", trees=30, tree_rate=0.3)
+    plan = Plan((POOR, forest, GOOD, forest.changed(leaves=4)), (1,) * 4, waves=(2, 3))
+    assert list(search(plan)[0].trials) == ["trial-1", "trial-2", "trial-4"]

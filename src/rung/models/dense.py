@@ -283,7 +283,12 @@ class DensePlanner:
         for wave in forest_recipes.candidates(
             fixed, inputs, self.data.outputs, losses, settings.seed
         ):
-            yield [recipe for recipe in map(fitted, wave) if recipe]
+            recipes = [recipe for recipe in map(fitted, wave) if recipe]
+            # Forests that are cut so short differ too little to be worth more than one.
+            if recipes and recipes[0].trees < 2 * _MIN_ROUNDS and "trees" not in fixed and least > 1:
+                yield recipes[:1]
+                return
+            yield recipes
 
     def _inputs(self, recipe: Recipe) -> int:
         layout = self.data.layout

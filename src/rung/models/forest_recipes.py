@@ -172,9 +172,8 @@ def candidates(
     paired = [_PAIRS | {"category_pairs": pairs}] if inputs.pairs(pairs) else []
     portfolio: list[list[Mapping[str, Any]]] = [
         [{}, _SMALL, *paired],
-        [{"tree_loss": loss} for loss in losses],
+        [_DEEP, *({"tree_loss": loss} for loss in losses)],
         [_RANDOM],
-        [_DEEP],
     ]
     rng = np.random.default_rng(seed)
     draws: Iterator[list[Mapping[str, Any]]] = (

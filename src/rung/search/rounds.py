@@ -18,6 +18,7 @@ from rung.task import Ensemble, Examples, FittedTask, Member, Plan, initial_netw
 from rung.training.jobs import Job, TrainContext, Trainer, TrainResult
 
 _MIN_GAIN = 0.015  # the share of the loss that a wave must save for the next to be tried
+_FAR_BEHIND = 1.25  # a family's best loss, as a multiple of the other's
 
 
 class Diverged(RungError):
@@ -105,15 +106,29 @@ class Search:
         plan, loss, best = self.plan, self._loss(folds), math.inf
         count = len(plan.candidates)
         for start, stop in pairwise((0, *plan.waves, count)):
-            jobs = [self._job(trial, fold) for trial in range(start, stop) for fold in folds]
+            if not (trials := self._contenders(range(start, stop), folds)):
+                continue
+            jobs = [self._job(trial, fold) for trial in trials for fold in folds]
             self._train("Trying recipes", jobs, start * len(folds), (count - stop) * len(folds))
             if stop < count and (screened := self._complete(folds)):
                 now = loss(self._average(select(screened, loss, plan.ensemble), folds))
                 if now > (1 - _MIN_GAIN) * best:
-                    progress.advance("Trying recipes", stop * len(folds), stop * len(folds))
                     break
                 best = now
+        progress.advance("Trying recipes", count * len(folds), count * len(folds))
+        return self._losses(folds)
+
+    def _losses(self, folds: Sequence[int]) -> dict[int, float]:
+        loss = self._loss(folds)
         return {trial: loss(values) for trial, values in self._complete(folds).items()}
+
+    def _contenders(self, trials: Iterable[int], folds: Sequence[int]) -> list[int]:
+        """``trials``, without those of trees or of networks if that family is far behind."""
+        is_forest, best = [recipe.model == TREES for recipe in self.plan.candidates], {}
+        for trial, loss in sorted(self._losses(folds).items(), key=lambda entry: -entry[1]):
+            best[is_forest[trial]] = loss
+        limit = _FAR_BEHIND * min(best.values(), default=0.0)
+        return [trial for trial in trials if best.get(is_forest[trial], 0.0) <= limit]
 
     def _job(self, trial: int, fold: int) -> tuple[int, int, Job]:
         recipe = (*self.plan.candidates, *self.plan.refinements)[trial]
