@@ -17,6 +17,7 @@ from rung.data.cache import blocks
 from rung.data.memory import Capacity
 from rung.data.splits import Split
 from rung.engine.trees.boosting import why_unavailable
+from rung.inputs.encoded_columns import with_encoder_graphs
 from rung.inputs.table import (
     table_fields,
     table_rows,
@@ -56,7 +57,7 @@ class TableModel(Supervised[TableInput]):
     def fit(
         cls, raw: Raw, examples: Examples, train: np.ndarray, input: TableInput, target: Targets
     ) -> tuple[Self, Examples]:
-        dbn = _load_dbn(input.settings)
+        dbn = _load_dbn(input.settings, bool(input.scorers))
         notes = dbn.notes(input.schema.fields, raw.targets) if dbn else ()
         model = cls(input, target, raw.module, dbn)
         return model._with_repeats(replace(examples, notes=(*examples.notes, *notes)), train)
@@ -96,7 +97,10 @@ class TableModel(Supervised[TableInput]):
         return cls(input, target, module, repeats=Repeats.restore(state.tensors))
 
     def extras(self) -> Extras:
-        return super().extras() | Extras(fast=self)
+        return super().extras() | Extras(fast=None if self.input.spec().files else self)
+
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        return with_encoder_graphs(self._export_networks(model, decision), self.input.scorers)
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
@@ -203,7 +207,7 @@ class TableModel(Supervised[TableInput]):
         totals = np.vstack([repeats.recall(features, rows[span]) for span in spans])
         return (repeats.blend(values, totals) for values in predictions)
 
-    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+    def _export_networks(self, model: Ensemble, decision: Decision) -> ExportSpec:
         if self.repeats:
             network = EnsembleWithRepeats(model, self.target, self.repeats)
             model = (replace(model[0], weight=1.0, network=network),)
@@ -228,9 +232,11 @@ class TableModel(Supervised[TableInput]):
         return super().layers(network)
 
 
-def _load_dbn(settings: Settings) -> DbnInit | None:
+def _load_dbn(settings: Settings, has_texts: bool) -> DbnInit | None:
     """The deep belief net that ``pretrained`` names as the initial weights, if any."""
-    if settings.pretrained is True:
-        raise RungError("For a table, pretrained names a run of --model dbn to start from.")
+    if settings.pretrained is True and not has_texts:
+        raise RungError(
+            "For a table without text, pretrained names a run of --model dbn to start from."
+        )
     place = settings.pretrained
-    return DbnInit.of(folder.read(place), "table", settings) if place else None
+    return DbnInit.of(folder.read(place), "table", settings) if isinstance(place, str) else None

@@ -19,6 +19,13 @@ from rung.data.reading.parts import read_parts
 from rung.data.reading.read import Request
 from rung.data.schema import Features, encode, unseen_values
 from rung.data.table import Table
+from rung.inputs.encoded_columns import (
+    ColumnFeatures,
+    EncodedScores,
+    encoders_state,
+    ngram_parts,
+    restore_scorer,
+)
 from rung.inputs.table import (
     table_columns,
     table_export,
@@ -63,7 +70,13 @@ class TableInput(BatchedInput[Features]):
         prior = cls.of_run(raw.prior, settings)
         reusable = raw.prior and raw.prior.agrees(settings, *_ENCODING_SETTINGS)
         stored = (prior.schema, prior.scorers) if prior and reusable else None
-        encoding = table_fields.fit_encoding(raw, train, target, examples.labels, settings, stored)
+        encoded = {
+            name: column
+            for name, cells in (raw.content or {}).items()
+            if (column := ColumnFeatures.fit(cells, examples, train, target, settings))
+        }
+        labels = examples.labels
+        encoding = table_fields.fit_encoding(raw, train, target, labels, settings, stored, encoded)
         schema, features = encoding.schema, encoding.features
         background = table_mixing.background(schema.fields, features, train, settings.seed)
         sampled = any(table.places is not None for table in raw.tables)
@@ -79,7 +92,7 @@ class TableInput(BatchedInput[Features]):
     def restore(cls, state: State, settings: Settings) -> Self:
         background = Features(state.tensors["numbers"].numpy(), state.tensors["codes"].numpy())
         schema = state.config(Schema)
-        scorers = [TextScores.restored(n, i, state.tensors) for i, n in enumerate(schema.texts)]
+        scorers = [restore_scorer(n, i, state, settings) for i, n in enumerate(schema.texts)]
         texts = {name: scorer.name for scorer in scorers for name in scorer.names}
         fields = tuple(replace(field, of=texts.get(field.type.name, "")) for field in schema.fields)
         return cls(settings, replace(schema, fields=fields), background, tuple(scorers))
@@ -91,15 +104,23 @@ class TableInput(BatchedInput[Features]):
         }
         for place, scorer in enumerate(self.scorers):
             tensors |= scorer.tensors(place)
-        return State.of(self.schema, tensors)
+        return State.of(self.schema, tensors) | encoders_state(self.scorers)
 
     def spec(self) -> InputSpec:
         fields = self.schema.fields
         levels = {f.type.name: f.spellings for f in fields if f.codes and not f.twin}
-        return InputSpec("row", self.schema.inputs, levels)
+        files: Any = {name: s.kind for name, s in self.encoded.items() if s.kind != "text"}
+        return InputSpec("row", self.schema.inputs, levels, files=files)
+
+    @property
+    def encoded(self) -> dict[str, EncodedScores]:
+        """The scorers that have a pretrained encoder, by column."""
+        return {s.name: s for s in self.scorers if isinstance(s, EncodedScores)}
 
     def roles(self) -> tuple[Role, ...]:
-        return (*table_fields.roles(self.schema.fields), *self.schema.left_out)
+        roles = table_fields.roles(self.schema.fields)
+        described = (self.encoded[r.name].role() if r.name in self.encoded else r for r in roles)
+        return (*described, *self.schema.left_out)
 
     def read(
         self, source: Any, target: Targets, labelled: bool, keep: Sequence[str]
@@ -112,16 +133,16 @@ class TableInput(BatchedInput[Features]):
             self.check_room(table.rows, "--set max_rows=N, to score a sample")
         else:
             table = self._request(source, keep).read()
-        return self._encode(table, keep), table
+        return self._encode(table, keep, source), table
 
     def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
         request = self._request(source, keep)
         capacity = table_columns.capacity_for(source, self.settings)
         if capacity is None:
-            return iter([self._encode(request.read(), keep)])
+            return iter([self._encode(request.read(), keep, source)])
         flags = sum(len(field.scalers) - 1 for field in self.schema.fields if field.scalers)
         tables = read_parts(request, capacity, flags + 4 * (self.schema.answers.outputs + 1))
-        return (self._encode(table, keep) for table in tables)
+        return (self._encode(table, keep, source) for table in tables)
 
     def _request(self, source: Any, keep: Sequence[str]) -> Request:
         targets = self.schema.answers.names
@@ -129,9 +150,10 @@ class TableInput(BatchedInput[Features]):
             source, self.settings, self.spec().columns, keep, targets, self.schema.header
         )
 
-    def _encode(self, table: Table, keep: Sequence[str]) -> Examples[Features]:
+    def _encode(self, table: Table, keep: Sequence[str], source: Any) -> Examples[Features]:
         for scorer in self.scorers:
-            table = scorer.added_to(table)
+            scores, unread = scorer.read(table.columns[scorer.name], source)
+            table = scorer.added_to(replace(table, notes=(*table.notes, *unread)), scores)
         kept = {name: table.cells[name] for name in keep}
         notes = tuple(note for field in self.schema.fields for note in unseen_values(field, table))
         features = encode(self.schema.fields, [table])
@@ -166,7 +188,9 @@ class TableInput(BatchedInput[Features]):
         return torch.zeros(2, self.layout.numbers), codes
 
     def export(self) -> tuple[Sequence[GraphInput], Processing]:
-        steps = table_export.table_preprocessing(self.schema, self.scorers, self.settings)
+        steps = table_export.table_preprocessing(
+            self.schema, ngram_parts(self.scorers), self.settings
+        )
         return table_export.inputs(self.layout), steps
 
     def metadata(self, examples: Examples[Features], rows: np.ndarray) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Feature encoding for tables: fields fitted on the training rows, and the features that follow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from rung.data.reading.cells import format_cell
 from rung.data.reading.missing import given_values, with_roundings
 from rung.data.schema import MAX_LABELS, Features, Field, as_category, fit_field, fit_presence
 from rung.data.table import Column, ColumnType, Table, type_flag
+from rung.inputs.encoded_columns import ColumnFeatures, fit_encoded_scores
 from rung.inputs.table import table_columns, table_levels, table_text
 from rung.inputs.table.table_evidence import Evidence
 from rung.inputs.table.table_text import TextScores
@@ -84,6 +85,7 @@ def fit_encoding(
     labels: Supervision,
     settings: Settings,
     stored: tuple[Schema, Sequence[TextScores]] | None,
+    encoded: Mapping[str, ColumnFeatures],
 ) -> Encoding:
     """Fit the encoding on the rows ``train``, and encode all rows.
 
@@ -95,7 +97,7 @@ def fit_encoding(
     ids = np.concatenate([table.ids for table in tables])
     groups = next(keys for keys in (raw.groups, raw.digests, ids) if keys is not None)
     responses = table_levels.Responses(train, answers.heads, labels, groups, settings.seed)
-    scorers = _score_texts(tables, responses, settings, stored)
+    scorers = _score_texts(tables, responses, settings, stored, encoded)
     if stored:
         schema, fields = stored[0], stored[0].fields
     else:
@@ -144,20 +146,26 @@ def _score_texts(
     responses: table_levels.Responses,
     settings: Settings,
     stored: tuple[Schema, Sequence[TextScores]] | None,
+    encoded: Mapping[str, ColumnFeatures],
 ) -> tuple[TextScores, ...]:
     """A scorer for each text that can have one. ``tables`` are replaced by ones with the scores."""
     known = {scorer.name: scorer for scorer in stored[1]} if stored else {}
-    scorers, train, heads = [], responses.train, responses.heads
+    scorers, train, heads = list[TextScores](), responses.train, responses.heads
     for name in known if stored else table_columns.text_names(tables[0], settings):
         if stored and stored[0].version == 1:
             solve = table_text.ridge_solver(responses.columns(known[name].weights.shape[1]))
         else:
             solve = table_text.linear_solver(heads, responses.labels, train)
         column, folds = tables[0].columns[name], responses.folds
-        fitted = table_text.fit_scores(
-            column, train, folds, responses.outputs, solve, known.get(name)
-        )
-        if fitted:
+        fitted, features, earlier = None, encoded.get(name), known.get(name)
+        if features is None or features.kind == "text":
+            fitted = table_text.fit_scores(column, train, folds, responses.outputs, solve, earlier)
+        if features and (
+            both := fit_encoded_scores(features, name, fitted, tables, responses, bool(earlier))
+        ):
+            tables[:] = map(both[0].added_to, tables, both[1])
+            scorers.append(both[0])
+        elif fitted:
             scorer, scores = fitted
             tables[:] = [scorer.added_to(tables[0], scores), *map(scorer.added_to, tables[1:])]
             scorers.append(scorer)
