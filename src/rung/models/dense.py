@@ -285,7 +285,12 @@ class DensePlanner:
         ):
             recipes = [recipe for recipe in map(fitted, wave) if recipe]
             # Forests that are cut so short differ too little to be worth more than one.
-            if recipes and recipes[0].trees < 2 * _MIN_ROUNDS and "trees" not in fixed and least > 1:
+            if (
+                recipes
+                and recipes[0].trees < 2 * _MIN_ROUNDS
+                and "trees" not in fixed
+                and least > 1
+            ):
                 yield recipes[:1]
                 return
             yield recipes

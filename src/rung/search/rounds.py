@@ -17,7 +17,7 @@ from rung.settings.recipe import TREES
 from rung.task import Ensemble, Examples, FittedTask, Member, Plan, initial_network
 from rung.training.jobs import Job, TrainContext, Trainer, TrainResult
 
-_MIN_GAIN = 0.015  # the share of the loss that a wave must save for the next to be tried
+_MIN_GAIN = 0.06  # the share of the loss that a wave must save for the next to be tried
 _FAR_BEHIND = 1.25  # a family's best loss, as a multiple of the other's
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 Loss = Callable[[np.ndarray], float]
 _ROUNDS = 20
-_WORTH = 0.02  # The share of the loss that spending the whole allowance must save.
+_WORTH = 0.07  # The share of the loss that spending the whole allowance must save.
 
 
 def shortlist(
