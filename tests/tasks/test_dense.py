@@ -30,7 +30,9 @@ def test_rates_are_drawn_evenly_on_a_log_scale():
 @pytest.mark.parametrize("work", [0.05, 0.5])
 def test_a_plan_keeps_within_its_work(rows, work):
     found = plan(rows, work=work)
-    spent = found.screening * sum(found.costs)
+    # A forest's cost is that of all its rounds, of which it is expected to need half.
+    shares = [0.5 if one.model == "trees" else 1 for one in found.candidates]
+    spent = found.screening * np.dot(shares, found.costs)
     assert spent + max(found.allowance, (5 - found.screening) * max(found.costs)) < 1.2e12 * work
     assert spent > 0.2e12 * work or len(found.candidates) == 100
 
