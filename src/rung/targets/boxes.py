@@ -45,13 +45,15 @@ class Boxes(DrawnTarget):
     """The target of object detection.
 
     ``ids`` are the classes' numbers in COCO JSON, and ``numbered`` names the classes as YOLO's
-    files number them. A box that reaches ``threshold`` is *sure*.
+    files number them. A box that reaches ``threshold`` is *sure*. Labels hold their objects' areas
+    if ``with_areas``, which a run of the first release lacks.
     """
 
     classes: tuple[str, ...]
     ids: tuple[int, ...]
     threshold: float = 0.5
     numbered: tuple[str, ...] = ()
+    with_areas: bool = False
 
     has_threshold = True
 
@@ -77,13 +79,16 @@ class Boxes(DrawnTarget):
             ids = {name: number for number, name in enumerate(sorted(labels), 1)}
         classes = tuple(name for name in ids if name in labels)
         target = cls(classes, tuple(ids[name] for name in classes), numbered=scenes.names)
+        target = replace(
+            target, with_areas=not raw.prior or cls.restore(raw.prior.state).with_areas
+        )
         return target, target.encode(raw.examples(), scenes, settings)
 
     def list_scenes(self, source: Any, settings: Settings) -> Scenes:
         return read_boxes(source, settings, self.numbered, self.classes)
 
     def encode(self, examples: Examples, annotations: Scenes, settings: Settings) -> Examples:
-        truth = [_truth_of(image.boxes) for image in annotations.marks]
+        truth = [_truth_of(image.boxes, self.with_areas) for image in annotations.marks]
         notes = (*examples.notes, *_label_warnings(truth, self.classes))
         return replace(examples, truth=object_array(truth), notes=notes)
 
@@ -231,12 +236,13 @@ class Boxes(DrawnTarget):
         return TaskFigures(tuple(exhibits), tuple(_costliest(lost)))
 
 
-def _truth_of(boxes: Sequence[Box]) -> dict[str, Any]:
+def _truth_of(boxes: Sequence[Box], with_areas: bool) -> dict[str, Any]:
     """One image's boxes and labels, as the metrics take them."""
+    areas = [box.area or detection.areas(box.corners).item() for box in boxes]
     return {
         "boxes": [list(box.corners) for box in boxes],
         "labels": [box.label for box in boxes],
-        "areas": [box.area or detection.areas(box.corners).item() for box in boxes],
+        **({"areas": areas} if with_areas else {}),
         "crowds": [place for place, box in enumerate(boxes) if box.crowd],
         "difficult": [place for place, box in enumerate(boxes) if box.difficult],
     }
