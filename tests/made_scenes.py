@@ -37,10 +37,11 @@ def text(path, content):
     return path
 
 
-def voc_xml(boxes, size=(WIDTH, HEIGHT)):
+def voc_xml(boxes, size=(WIDTH, HEIGHT), origin=1):
     """VOC counts pixels from 1, and includes both ends."""
     objects = "".join(
-        f"<object><name>{NAMES[kind]}</name><bndbox><xmin>{a + 1}</xmin><ymin>{b + 1}</ymin>"
+        f"<object><name>{NAMES[kind]}</name><bndbox>"
+        f"<xmin>{a + origin}</xmin><ymin>{b + origin}</ymin>"
         f"<xmax>{c}</xmax><ymax>{d}</ymax></bndbox></object>"
         for kind, a, b, c, d in boxes
     )
@@ -48,16 +49,16 @@ def voc_xml(boxes, size=(WIDTH, HEIGHT)):
     return f"<annotation>{stated}{objects}</annotation>"
 
 
-def voc(folder, made):
+def voc(folder, made, origin=1):
     for number, (pixels, boxes) in enumerate(made):
         picture(folder / f"JPEGImages/{number:03}.png", pixels)
-        text(folder / f"Annotations/{number:03}.xml", voc_xml(boxes))
+        text(folder / f"Annotations/{number:03}.xml", voc_xml(boxes, origin=origin))
     return folder
 
 
 def voc_from_zero(folder, made):
     """With the boxes' sides as they stand, which the stored runs were trained on."""
-    return voc(folder, made)
+    return voc(folder, made, origin=0)
 
 
 def yolo(folder, made, images="images", labels="labels"):

@@ -309,6 +309,7 @@ def test_voc_counts_from_one_and_includes_both_ends(tmp_path):
     boxes, _, notes = read(tmp_path)
     assert boxes == [[("a", 0, 0, 48, 32), ("a", 0, 4, 10, 5), ("a", 2, 2, 9, 9)]]
     assert notes.startswith("1 boxes have no area")
+    assert read(tmp_path, voc_origin=0)[0] == [[("a", 1, 1, 48, 32), ("a", 3, 3, 9, 9)]]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def _read_xml(file: File, reading: Reading) -> Annotations:
         ]
         region = Polygons([numbers(vertices, place)], place) if vertices else None
         if region is None or element.find("bndbox") is not None:
-            box: Corners | None = _corners(element, f"The bndbox of object {number} in {file}")
+            box: Corners | None = _corners(element, f"The bndbox of o{place[1:]}", reading)
         else:
             box = region.bounds() if element.findtext("type") == "bounding_box" else None
         if not (label := (element.findtext("name") or "").strip()):
@@ -94,10 +94,11 @@ def _read_xml(file: File, reading: Reading) -> Annotations:
     return Annotations(shapes=shapes, stated=size)
 
 
-def _corners(element: ElementTree.Element, place: str) -> Corners:
+def _corners(element: ElementTree.Element, place: str, reading: Reading) -> Corners:
     sides = (element.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
     xmin, ymin, xmax, ymax = numbers(sides, place)
-    if (xmin, ymin) == (xmax, ymax):  # A stray click in the labelling tool, and no object.
+    is_click = (xmin, ymin) == (xmax, ymax)  # A slip in the labelling tool, and no object.
+    if is_click or reading.voc_origin == 0:
         return xmin, ymin, xmax, ymax
     (left, right), (top, bottom) = _span(xmin, xmax), _span(ymin, ymax)
     return left, top, right, bottom
