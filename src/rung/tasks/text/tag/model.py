@@ -67,11 +67,8 @@ class Tagging(TokenModel[SentenceInput, Tags]):
     def sizes(self, examples: Examples, split: Split) -> SizeSchedule:
         config, rows, model = self.input.config, len(split.train), self.settings.model or "lstm"
         if isinstance(config.reader, Subwords):
-            published = config.reader.published
-            wide = max(published.config.get(key, 0) for key in ("hidden_size", "dim")) > 384
-            tuning = {"model": published.name, "optimizer": "adamw", "warmup": 0.1}
-            tuning |= {"learning_rate": 1e-4 if wide else 2e-4}
-            tuning |= {"batch_size": budgets.batch_size(rows, 32)}
+            tuning = {"model": config.reader.published.name, "optimizer": "adamw", "warmup": 0.1}
+            tuning |= {"learning_rate": 2e-4, "batch_size": budgets.batch_size(rows, 32)}
             return SizeSchedule(((),), lambda shape, epochs: tuning, rows, 3, 5, work=_TUNING_WORK)
 
         def values(shape: Shape, epochs: float) -> dict[str, Any]:
