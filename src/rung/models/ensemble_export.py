@@ -19,17 +19,21 @@ _AFTER = (
     "A target of the kind `number` has one column, in its own units. A `category` has a "
     "probability for each of its `classes`: take the largest or, of two, the second where it "
     "exceeds the one entry of `thresholds`. `labels` has a probability for each of its `classes`: "
-    "take all that exceed their `thresholds`.",
+    "take all that exceed their `thresholds`. A `category` with `costs`, which has a row for each "
+    "true class, takes the class with the least of `probabilities @ costs`.",
     "`outputs` holds the logits before calibration, and the numbers before scaling. You need not "
     "read it.",
 )
+FEATURES = "encoded"
+_FEATURES_STEP = f"`{FEATURES}` holds the pretrained encoder's features, centred and scaled."
 
 
 class EnsembleModule(nn.Module):
     """An ensemble with its calibration, as one module for export.
 
     It gives the outputs of a single network that would predict what ``model`` does, and those
-    predictions after calibration. With an ``encoder``, dense members read its features.
+    predictions after calibration. With an ``encoder``, dense members read its features, which are
+    a third output.
     """
 
     def __init__(self, model: Ensemble, answers: Targets, encoder: nn.Module | None) -> None:
@@ -40,7 +44,7 @@ class EnsembleModule(nn.Module):
         shares = torch.tensor([[float(member.weight)] for member in model])
         self.shares = shares / shares.sum()
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         features = inputs if self.encoder is None else (self.encoder(*inputs),)
         logits = [net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members]
         widths = [sum(head.width for head in target.heads) for target in self.answers.targets]
@@ -52,7 +56,7 @@ class EnsembleModule(nn.Module):
             for piece, (target, rules) in zip(pieces, _with_rules(self.answers), strict=True)
         ]
         outputs, predictions = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
-        return outputs, predictions
+        return (outputs, predictions) if self.encoder is None else (outputs, predictions, *features)
 
     def _number(self, piece: Tensor, target: TargetColumn) -> tuple[Tensor, Tensor]:
         ends = (target.low, target.high)
@@ -95,6 +99,8 @@ def _target_entries(answers: Targets) -> Iterator[dict[str, Any]]:
             entry["classes"] = list(target.classes)
         if target.heads[0].kind == "binary":
             entry["thresholds"] = [rule.threshold for rule in rules]
+        if rules[0].costs:
+            entry["costs"] = [list(row) for row in rules[0].costs]
         yield entry
 
 
@@ -110,6 +116,11 @@ def ensemble_export_spec(
     ``answers`` hold the run's decision.
     """
     network = EnsembleModule(model, answers, encoder)
-    graph = Graph("model", network, tuple(inputs), ("outputs", "predictions"))
-    reading = Processing(after=_AFTER, facts={"targets": list(_target_entries(answers))})
+    outputs: tuple[str, ...]
+    after: tuple[str, ...]
+    outputs, after = ("outputs", "predictions", FEATURES), (*_AFTER, _FEATURES_STEP)
+    if network.encoder is None:
+        outputs, after = outputs[:-1], after[:-1]
+    graph = Graph("model", network, tuple(inputs), outputs)
+    reading = Processing(after=after, facts={"targets": list(_target_entries(answers))})
     return ExportSpec((graph,), first_output, reading + outside)

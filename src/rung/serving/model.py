@@ -16,7 +16,12 @@ from rung.nets.own import OWN
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
-from rung.serving.outputs import Output, output_formatter, properties_of, table_properties
+from rung.serving.outputs import (
+    Output,
+    output_formatter,
+    properties_of,
+    table_properties,
+)
 from rung.settings.serving import Extras
 from rung.targets.labels import Targets
 from rung.task import Examples
@@ -34,7 +39,7 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
     if predictor.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
     exported = onnx_predictor(predictor) if predictor.device == "cpu" else None
-    return Model(exported, "onnxruntime", predictor) if exported else Model(predictor, "pytorch")
+    return Model(exported, "onnxruntime") if exported else Model(predictor, "pytorch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +72,9 @@ class Model:
     """A run that is being served.
 
     ``mark`` is its id in a log. Another threshold or beam width makes another run.
-
-    An export's ``original`` networks give the explanations, which are then those of ``predict``.
     """
 
-    def __init__(
-        self, predictor: Predictor, runtime: Runtime, original: Predictor | None = None
-    ) -> None:
-        self._original = original or predictor
+    def __init__(self, predictor: Predictor, runtime: Runtime) -> None:
         self.predictor, self.answers, self.runtime = predictor, predictor.answers, runtime
         task, self.path = predictor.task, predictor.stored.path
         self.kind = kind_of(task.input.spec())
@@ -105,15 +105,16 @@ class Model:
     def output_properties(self) -> dict[str, Any]:
         """The JSON Schema of each key of an output. Asking also warms the model up."""
         examples = self.examples([self.kind.blank()])
-        keys = properties_of(self.answers, self.predictor.values(examples, readable_rows(examples)))
+        values, _ = self.predictor.values_and_columns(examples, readable_rows(examples))
+        keys = properties_of(self.answers, values)
         if examples.index is not None:
             keys = {str(name): {} for name in examples.index} | keys
         tabular = self.predictor.task.extras.table
         return keys | (table_properties(len(self.answers.heads)) if tabular else {})
 
     def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> PredictionRequest:
-        if extras and extras.explained:
-            self.predictor.check_explainable()
+        if extras:
+            self.predictor.check_extras(extras)
         plain = not (extras or self.kind.input_spec.joint) and self._is_plain(inputs)
         return PredictionRequest(inputs, plain, extras)
 
@@ -147,17 +148,20 @@ class Model:
         examples = self.examples(request.inputs)
         if not len(rows := readable_rows(examples)):
             raise RungError(next(iter(examples.errors.values()), "These rows hold no history."))
-        values = self.predictor.values(examples, rows)
         extras = request.extras or Extras()
-        outputs, listed = self._format_outputs(values, extras.coverage), values.tolist()
+        values, columns = self.predictor.values_and_columns(examples, rows, extras.embed)
+        outputs = _add(self._format_outputs(values, extras.coverage), columns)
+        listed = values.tolist()
         if extras.explained:
-            reasons = self._original.explain(examples).records(request.inputs, extras.effects)
+            explained = self.predictor.explain(examples, rows, values)
+            reasons = explained.records(request.inputs, extras.effects)
             outputs = [output | more for output, more in zip(outputs, reasons, strict=True)]
         warnings = _mark(outputs, out_of_range(self._ranges, self.predictor.task, examples))
         for row, error in sorted(examples.errors.items()):
             outputs.insert(row, {"error": error})
             listed.insert(row, None)
-        notes = [note.message for note in examples.notes] + warnings
+        novel = self.predictor.novelty_warnings(columns)
+        notes = [note.message for note in (*examples.notes, *novel)] + warnings
         if examples.index is None:
             return Reply(outputs, listed, notes)
         dates = examples.index.select_dtypes(["datetime", "datetimetz"]).columns
@@ -174,17 +178,27 @@ class Model:
         if examples.errors or examples.notes:
             return {}
         if self._resident:
-            values = self.answers.calibrated(self._resident(examples))
+            values, columns = self.answers.calibrated(self._resident(examples)), dict[str, Any]()
         else:
-            values = self.predictor.values(examples, np.arange(len(inputs)))
-        outputs, listed = self._format_outputs(values, None), values.tolist()
+            values, columns = self.predictor.values_and_columns(examples, np.arange(len(inputs)))
+        outputs, listed = _add(self._format_outputs(values, None), columns), values.tolist()
         replies, end = {}, 0
         for request in requests:
             start, end = end, end + len(request.inputs)
             messages = dict.fromkeys(note for row, note in notes if start <= row < end)
             warnings = _mark(outputs[start:end], plain_out_of_range(self._ranges, request.inputs))
+            warnings += [
+                note.message for note in self.predictor.novelty_warnings(columns, slice(start, end))
+            ]
             replies[request] = Reply(outputs[start:end], listed[start:end], [*messages, *warnings])
         return replies
+
+
+def _add(outputs: list[Output], columns: dict[str, list[Any]]) -> list[Output]:
+    for name, cells in columns.items():
+        for output, cell in zip(outputs, cells, strict=True):
+            output[name] = cell
+    return outputs
 
 
 def _mark(outputs: Sequence[Output], marked: Marked) -> list[str]:

@@ -11,6 +11,8 @@ from rung import metrics
 from rung.data.targets import TargetColumn
 from rung.targets.labels import Targets
 from rung.task import Target
+from rung.workflows.predict.attributions import HEATMAP
+from rung.workflows.predict.embeddings import EMBEDDING, NOVELTY, OUT_OF_DISTRIBUTION
 from rung.workflows.predict.ranges import OUT_OF_RANGE
 
 Output = dict[str, Any]
@@ -148,12 +150,33 @@ def table_properties(heads: int) -> dict[str, Any]:
     keys: dict[str, Any] = {
         "explained": {"description": "The class whose probability is explained."},
         "baseline": number,
-        "reasons": {"type": "array", "items": {"type": "object", "properties": reason}},
+        "reasons": _array({"type": "object", "properties": reason}),
         "effects": {"type": "object", "additionalProperties": number},
     }
-    if heads > 1:
-        keys = {key: {"type": "object", "additionalProperties": part} for key, part in keys.items()}
-    return keys | {OUT_OF_RANGE: {"type": "array", "items": {"type": "string"}}}
+    return _by_name(keys, heads) | {OUT_OF_RANGE: _array({"type": "string"})}
+
+
+def media_properties(kind: str, targets: int, has_novelty: bool) -> dict[str, Any]:
+    """The JSON Schema of the keys that the results for an image, a text or a sound may have."""
+    number = {"type": "number"}
+    part = {"type": "object", "properties": {"part": {"type": "string"}, "effect": number}}
+    keys: dict[str, Any] = {"explained": {"description": "The class that is explained."}}
+    if kind != "image":
+        keys |= {"reasons": _array(part), "effects": _array(part)}
+    if kind != "text":
+        keys[HEATMAP] = _array(_array(number))
+    scores = {NOVELTY: number, OUT_OF_DISTRIBUTION: {"type": "boolean"}} if has_novelty else {}
+    return _by_name(keys, targets) | scores | {EMBEDDING: _array(number)}
+
+
+def _array(items: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
+def _by_name(keys: dict[str, Any], count: int) -> dict[str, Any]:
+    """With several heads or targets, each key holds an object by their names."""
+    by_name = {key: {"type": "object", "additionalProperties": part} for key, part in keys.items()}
+    return by_name if count > 1 else keys
 
 
 def _schema(cells: pd.Series) -> dict[str, Any]:

@@ -39,11 +39,13 @@ class Extras(Frozen):
         description="Add sets or intervals that hold the truth this often.",
     )
     explain: bool = Field(
-        default=False, description="Add the columns that moved each prediction most."
+        default=False,
+        description="Add the columns, words or regions that moved each prediction most.",
     )
     effects: bool = Field(
-        default=False, description="As explain, and add the effect of every column."
+        default=False, description="As explain, and add the effect of every column or part."
     )
+    embed: bool = Field(default=False, description="Add the embedding of each image, text or clip.")
 
     @property
     def explained(self) -> bool:

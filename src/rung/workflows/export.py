@@ -11,6 +11,7 @@ from rung.exporting import folder, tracing
 from rung.exporting.readme import readme
 from rung.exporting.record import FORMAT, Description, Export
 from rung.exporting.sessions import Session
+from rung.workflows.predict.embeddings import ExportedFeatures
 from rung.workflows.predict.inference import Predictor
 
 _EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
@@ -68,8 +69,8 @@ def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> E
 def onnx_predictor(predictor: Predictor) -> Predictor | None:
     """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
 
-    An export that cannot be used gets a warning. ``shipped`` is left as it is. PyTorch still does
-    what is no part of ``predict``: drawing samples, and the loss of a reference translation.
+    An export that cannot be used gets a warning. PyTorch still does what is no part of the
+    graphs: explanations, drawing samples, and the loss of a reference translation.
     """
     path = predictor.stored.path / folder.IN_A_RUN
     if not (path / folder.DESCRIPTION).exists():
@@ -85,5 +86,8 @@ def onnx_predictor(predictor: Predictor) -> Predictor | None:
         progress.warn(f"Using PyTorch. {error} To renew it: rung export {predictor.stored.path}")
         return None
     task = predictor.task.with_input(**dict.fromkeys(export_spec.absorbed))
-    member = replace(predictor.model[0], weight=1.0, network=export_spec.wired(*sessions))
-    return Predictor(predictor.stored, predictor.settings.changed(device="cpu"), task, (member,))
+    features = ExportedFeatures()
+    network = export_spec.wired(*map(features.tap, export_spec.graphs, sessions))
+    model = (replace(predictor.model[0], weight=1.0, network=network),)
+    settings = predictor.settings.changed(device="cpu")
+    return Predictor(predictor.stored, settings, task, model, predictor, features)

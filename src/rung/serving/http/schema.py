@@ -44,7 +44,7 @@ def of_predict(service: Service) -> dict[str, Any]:
     content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key, **extras))
     if isinstance(service.kind, Files):
         file = {"type": "string", "contentMediaType": service.kind.media_type}
-        upload = _object(["inputs"], inputs=listed(file), key=_STRING, coverage=extras["coverage"])
+        upload = _object(["inputs"], inputs=listed(file), key=_STRING, **extras)
         content["multipart/form-data"] = {"schema": upload}
     head = {"id": {"type": ["string", "null"]}, "error": _STRING}
     by_model = [

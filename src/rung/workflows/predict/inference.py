@@ -1,10 +1,10 @@
 """Inference: a stored run's predictions, explanations and samples on new data."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from rung.inputs.prediction_parts import PredictionSource
 from rung.run.folder import Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validate_settings
+from rung.settings.serving import Extras
 from rung.settings.text import Sampling
 from rung.task import (
     Ensemble,
@@ -31,6 +32,16 @@ from rung.task import (
 )
 from rung.tasks import find_task
 from rung.training.devices import resolve_device
+from rung.workflows.predict.attributions import Attributions, Explainer
+from rung.workflows.predict.embeddings import (
+    EMBEDDING,
+    OUT_OF_DISTRIBUTION,
+    ExportedFeatures,
+    Novelty,
+    embed,
+    encoder_of,
+    is_embeddable,
+)
 from rung.workflows.predict.explanations import Explained, explain
 from rung.workflows.predict.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
 from rung.workflows.predict.writers import OutputWriter, write_samples
@@ -45,12 +56,18 @@ _AT_PREDICTION |= {"detector", *settings_checks.DECISIONS}
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A run's task and networks, ready to predict."""
+    """A run's task and networks, ready to predict.
+
+    Where the networks are an export's graphs, the ``original`` ones explain and embed, unless the
+    graph gives its encoder's ``features``.
+    """
 
     stored: Stored
     settings: Settings
     task: FittedTask
     model: Ensemble
+    original: "Predictor | None" = None
+    features: ExportedFeatures = field(default_factory=ExportedFeatures)
 
     @classmethod
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
@@ -92,6 +109,36 @@ class Predictor:
             predict_ensemble(self.task, self.model, examples, rows, self.device)
         )
 
+    def values_and_columns(
+        self, examples: Examples, rows: np.ndarray, embedded: bool = False
+    ) -> tuple[np.ndarray, dict[str, list[Any]]]:
+        """The ``values``, and the columns of any novelty and embedding."""
+        novelty, run = self.novelty, self.original or self
+        if not (novelty or embedded) or not len(rows):
+            return self.values(examples, rows), {}
+        self.features.batches = []
+        values = self.values(examples, rows)
+        vectors, columns = self.features.take(self.task, examples, rows), {}
+        if vectors is None and (embedded or encoder_of(run.task.input)):
+            vectors = embed(run.task, run.model, examples, rows, run.device)
+        if novelty:
+            own = vectors if encoder_of(run.task.input) else run.task.input.embed(examples, rows)
+            columns = novelty.columns(cast(np.ndarray, own))
+        if embedded and vectors is not None:
+            columns[EMBEDDING] = vectors.astype(float).round(6).tolist()
+        return values, columns
+
+    def novelty_warnings(
+        self, columns: dict[str, list[Any]], rows: slice = slice(None)
+    ) -> list[Finding]:
+        """Any warning that these ``rows`` of the ``columns`` call for."""
+        marked = columns.get(OUT_OF_DISTRIBUTION)
+        return self.novelty.warnings(marked[rows]) if self.novelty and marked else []
+
+    @cached_property
+    def novelty(self) -> Novelty | None:
+        return Novelty.of(self.stored)
+
     @cached_property
     def ranges(self) -> tuple[Range, ...]:
         return ranges_of(self.stored, self.task, self.settings)
@@ -110,12 +157,28 @@ class Predictor:
         grouped = bool(settings.group) or settings.split in ("group", "blocks")
         return grouped and self.time_columns is None
 
-    def check_explainable(self) -> None:
-        if not self.task.extras.table:
-            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
+    def check_extras(self, extras: Extras) -> None:
+        """Refuse what this run cannot add to its predictions."""
+        if is_embeddable(self.task):
+            return
+        task = f"this run's task is {self.task.name}"
+        if extras.explained and not self.task.extras.table:
+            raise RungError(f"--explain is for the tasks table, image, text and audio, and {task}.")
+        if extras.embed:
+            raise RungError(f"--embed is for the tasks image, text and audio, and {task}.")
 
-    def explain(self, examples: Examples) -> Explained:
-        return explain(self.task, self.model, self.answers, examples, self.device)
+    @cached_property
+    def explainer(self) -> Explainer:
+        run = self.original or self
+        return Explainer(run.task, run.model, run.device)
+
+    def explain(
+        self, examples: Examples, rows: np.ndarray, values: np.ndarray
+    ) -> Explained | Attributions:
+        """Explain the predictions ``values`` of ``rows``."""
+        if not (run := self.original or self).task.extras.table:
+            return self.explainer.explain(examples, rows, values)
+        return explain(run.task, run.model, run.answers, examples, run.device)
 
     def predict(
         self,
@@ -126,9 +189,10 @@ class Predictor:
         out: Output | None = None,
         pictures: Output | None = None,
         effects: bool = False,
+        embedded: bool = False,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """All the ``parts`` as one table."""
-        parts = self.parts(source, keep, coverage, explained, out, pictures, effects)
+        parts = self.parts(source, keep, coverage, explained, out, pictures, effects, embedded)
         tables, notes = zip(*parts, strict=True)
         return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
 
@@ -141,42 +205,50 @@ class Predictor:
         out: Output | None = None,
         pictures: Output | None = None,
         effects: bool = False,
+        embedded: bool = False,
     ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
         """A row for each input, in order and in parts, each with all the notes of reading so far.
 
-        ``out`` appears at the end. ``effects`` explains with every column's effect. The last
+        ``out`` appears at the end. ``effects`` explains with the effect of every part. The last
         column is ``out_of_range`` from the first part on that has such a value.
         """
-        task, notes, cells = self.task, self.untrained(), keep
-        if explained or effects:
-            self.check_explainable()
-            cells = list(
-                dict.fromkeys([*keep, *(column.name for column in task.input.spec().columns)])
-            )
-        inputs, drawn = PredictionSource.of(source, task.input.spec().kind), task.extras.draw
-        draw = (lambda examples, row, value: drawn(examples, row, value, None)) if drawn else None
-        (writer := OutputWriter(self.answers, out, pictures, draw)).check(inputs)
+        extras = Extras(explain=bool(explained), effects=bool(effects), embed=bool(embedded))
+        self.check_extras(extras)
+        task, notes, cells, spec = self.task, self.untrained(), keep, self.task.input.spec()
+        if extras.explained and task.extras.table:
+            cells = list(dict.fromkeys([*keep, *(column.name for column in spec.columns)]))
+        inputs, attributions = PredictionSource.of(source, spec.kind), dict[int, Any]()
+
+        def draw(examples: Examples, row: int, value: Any) -> Any:
+            if task.extras.draw:
+                return task.extras.draw(examples, row, value, None)
+            return self.explainer.draw(examples, row, attributions[row])
 
         def read(source: Any) -> Iterable[Examples]:
             if task.extras.parts:
                 return task.extras.parts(source, cells)
             return [task.examples(source, labelled=False, keep=cells)]
 
+        draws = task.extras.draw or (extras.explained and spec.kind in ("image", "sound"))
+        (writer := OutputWriter(self.answers, out, pictures, draw if draws else None)).check(inputs)
         any_outliers = False
         with writer.opened() as write:
             for number, part in enumerate(inputs.parts(read, self.settings)):
                 rows = readable_rows(examples := part.examples)
-                values = self.values(examples, rows)
-                table = self.answers.frame(values, coverage)
-                if explained or effects:
-                    table = table.join(self.explain(examples).frame(examples.kept, effects))
+                values, columns = self.values_and_columns(examples, rows, embedded)
+                table = self.answers.frame(values, coverage).join(pd.DataFrame(columns))
+                if extras.explained:
+                    reasons = self.explain(examples, rows, values)
+                    table = table.join(reasons.frame(examples.kept, effects))
+                    if isinstance(reasons, Attributions):
+                        attributions = dict(zip(rows.tolist(), reasons.rows, strict=True))
                 outliers, warnings = out_of_range(self.ranges, task, examples)
                 if any_outliers := any_outliers or bool(outliers):
                     names = {row: "|".join(columns) for row, columns in outliers.items()}
                     table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
                 table = part.identify(_with_inputs(table, examples, rows, keep))
                 write(table, part, rows, values)
-                notes += [*examples.notes, *warnings]
+                notes += [*examples.notes, *warnings, *self.novelty_warnings(columns)]
                 yield table, merge_notes(notes) if number else tuple(notes)
 
     def generate(self, sampling: Sampling, out: Output | None) -> Samples:
