@@ -88,6 +88,7 @@ def check_answers(fixture, run):
         described = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["responses"]
         schema = described["200"]["content"]["application/json"]["schema"]
         on_request = {"set", "low", "high", "explained", "baseline", "reasons", "effects"}
+        on_request |= {"heatmap", "embedding"}
         keys = {*schema["properties"]["predictions"]["items"]["properties"]}
         assert keys - {*predictions[0], *on_request, "out_of_range"} == {"error"}
         assert keys >= {*predictions[0]}
