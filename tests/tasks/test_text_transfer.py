@@ -138,7 +138,7 @@ def test_without_the_hub_a_run_trains_from_scratch_and_stays_so(defaults, monkey
 
 def test_a_tagger_starts_from_an_encoder_unless_its_settings_shape_a_network(defaults):
     quick = {"task": "tag", "epochs": 1}
-    assert models(rung.train(tagged(30), **quick)) == {"distilbert/distilbert-base-cased"}
+    assert models(rung.train(tagged(30), **quick)) == {encoders.MINILM}
     run = rung.train(tagged(30), hidden=[8], **quick)
     assert (models(run), "is to be had" in messages(run, "from-scratch")) == ({"lstm"}, True)
 

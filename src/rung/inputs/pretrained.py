@@ -77,10 +77,12 @@ class PretrainedInput(BatchedInput[X]):
         they would in service.
         """
         if _FEATURES not in examples.cache:
-            if len(rows) < len(examples.ids):
+            readable = np.delete(np.arange(len(examples.ids)), list(examples.errors))
+            if len(rows) < len(readable):
                 return self._compute(examples.inputs, rows, device)
-            every = np.arange(len(examples.ids))
-            examples.cache[_FEATURES] = self._compute(examples.inputs, every, device)
+            features = self._compute(examples.inputs, readable, device)
+            examples.cache[_FEATURES] = np.zeros((len(examples.ids), features.shape[1]), np.float32)
+            examples.cache[_FEATURES][readable] = features
         return examples.cache[_FEATURES][rows]
 
     def _precision(self, device: str) -> str:

@@ -29,7 +29,6 @@ PINNED = {
         "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
     ),
     "intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
-    "distilbert/distilbert-base-cased": "6ea81172465e8b0ad3fddeed32b986cdcdcffcf0",
     "google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
     "google-t5/t5-small": "df1b051c49625cf57a3d0d8d3863ed4d13564fe4",
     "distilbert/distilgpt2": "2290a62682d06624634c1f46a6ad5be0f47f38aa",

@@ -35,10 +35,8 @@ EDGE = 7
 """The characters that are read at each end of a long word."""
 MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
-CASED_ENCODER = "distilbert/distilbert-base-cased"
-"""The default for English. Capitals mark names, and the sentence encoders do not see them."""
 _SCRATCH_COST = (
-    "On public English sentences, a pretrained encoder finds names with a third fewer errors."
+    "On public English sentences, a pretrained encoder finds names with a fifth fewer errors."
 )
 _SPELLING = (
     "`shapes` is a sum for each word: 1 if it starts with a capital, 2 if all its letters are "
@@ -300,6 +298,6 @@ def _load_encoders(
 
     def defaults(download: bool) -> list[str]:
         texts = [" ".join(raw.content.sentences[row].words) for row in train]
-        return [CASED_ENCODER if encoders.is_english(texts, download) else encoders.MULTILINGUAL]
+        return [encoders.MINILM if encoders.is_english(texts, download) else encoders.MULTILINGUAL]
 
     return encoders.load_encoders(settings, raw.prior, "reader", defaults, _SCRATCH_COST)

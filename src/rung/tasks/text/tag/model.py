@@ -35,8 +35,8 @@ from rung.training.sequences import TaggingLoss, TokenBatch
 
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
 _RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
-_TUNING_WORK = 18
-"""In default runs from scratch. It pays for two epochs of DistilBERT on 200,000 words."""
+_TUNING_WORK = 10
+"""In default runs from scratch. It pays for nearly five epochs of MiniLM on 200,000 words."""
 _WORDS = (
     "Cut the text into words as the training data was cut. A sentence that is too long for the "
     "graph is read in even pieces."
