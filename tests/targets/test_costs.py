@@ -146,3 +146,30 @@ def test_the_flags_reach_the_settings(call):
     flags = ["--target", "left", "--cost", "fn=3", "--cost", "fp=2", "--out", "run"]
     assert call("train", "churn.csv", *flags, *quick)[0] == 0
     assert rung.load("run").summary.thresholds == {"left": pytest.approx(0.4)}
+
+
+def test_a_threshold_that_misses_a_requirement_is_named_as_the_cause(tmp_path):
+    run = rung.train(
+        customers(1500), "left", threshold=0.9, require=["recall>=0.8"], out=tmp_path / "r", **QUICK
+    )
+    (missed,) = (finding for finding in run.findings if finding.kind == "constraint")
+    assert missed.advice == "Move the threshold."
+
+
+def test_another_threshold_is_not_taken_for_worse_data(churn):
+    evaluation = churn.evaluate(customers(2000, seed=1), threshold=0.95)
+    assert "production-gap" not in {finding.kind for finding in evaluation.findings}
+
+
+def test_runs_are_compared_by_the_costs_that_one_of_them_has(churn, tmp_path):
+    plain = rung.train(customers(3000), "left", out=tmp_path / "plain", **QUICK)
+    comparison = rung.compare(plain, churn, data=customers(3000, seed=1), metric="cost")
+    assert comparison.verdict.best == comparison.runs[1].name
+    assert any("not given the same --cost" in note.message for note in comparison.findings)
+
+
+@pytest.mark.parametrize("setting", [{"cost": {"fn": 5}}, {"threshold": 0.2}, {"quantile": [0.9]}])
+def test_an_estimator_refuses_what_it_would_not_apply(setting):
+    table = customers(100)
+    with pytest.raises(RungError, match="cannot hold"):
+        rung.Classifier(settings=setting).fit(table[["age"]], table["left"])

@@ -10,6 +10,9 @@ from rung.core.records import Head
 from rung.diagnosis.conformal import fit_conformal
 from rung.diagnosis.ladder import Measured
 from rung.metrics import Decision, covering
+from rung.settings import Settings
+from rung.task import Sources
+from rung.workflows.train.preparation import prepare
 
 HEADS, SIGMA = [Head("price", "regression")], 0.6
 
@@ -59,3 +62,16 @@ def test_a_price_has_ordered_quantiles_and_no_negative_end():
     assert [*run.predict(data, quantile=0.5)] == ["id", "prediction", "quantile_0.5"]
     with pytest.raises(rung.RungError, match="vouch"):
         run.predict(data, quantile=0.0001)
+
+
+def test_a_quantile_beyond_the_reach_of_dev_is_refused_before_training(tmp_path):
+    table = pd.DataFrame({"x": np.arange(400.0), "y": np.sin(np.arange(400.0))})
+    with pytest.raises(rung.RungError, match=r"not for the quantile 0\.9999"):
+        rung.train(table, "y", quantile=[0.9999], split="random", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_asking_for_a_quantile_makes_a_few_whole_numbers_a_count():
+    table = pd.DataFrame({"x": np.arange(400.0), "y": np.random.default_rng(0).integers(0, 4, 400)})
+    settings = Settings(target=["y"], quantile=[0.9], split="random")
+    assert prepare(Sources(table), settings).task.target.heads[0].kind == "regression"

@@ -114,7 +114,9 @@ def target_kind(table: Table, name: str, settings: Settings) -> str:
     if len(settings.target) == 1:
         if settings.metric in _NUMBER_METRICS or settings.loss in _NUMBER_LOSSES:
             return "number"
-        if settings.metric or settings.positive or settings.loss != "auto":
+        if settings.quantile and len(values) > 2:
+            return "number"
+        if settings.metric or settings.positive or settings.cost or settings.loss != "auto":
             recurring = len(values) <= max(counts.sum() / 2, 2)
             return "category" if recurring and len(values) <= settings.max_classes else "number"
     return "category" if _look_like_codes(values, counts) else "number"

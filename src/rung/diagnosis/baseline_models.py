@@ -19,7 +19,7 @@ from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.metrics import Metric
 
 LINEAR, BOOSTING = "linear model", "gradient boosting"
-CONSTANTS = ("majority", "mean", "median")
+CONSTANTS = ("majority", "constant", "mean", "median")
 _LINEAR_WORK = 8_000_000  # Rows × inputs × outputs, each with an overhead.
 _LINEAR_WIDTH = 512
 _MAX_HEADS = 50
@@ -61,6 +61,7 @@ def fit_baselines(
             return np.hstack([fit() for fit in fits])
 
     name = "majority" if heads[0].classes else "median" if median else "mean"
+    name = "constant" if any(head.costs for head in heads) else name
     predictions = {name: (len(train), np.hstack(constants))}
     outputs = sum(head.width for head in heads)
     linear = linear and train.vectors.shape[1] > 0

@@ -39,6 +39,17 @@ def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed
     return Decision(tuple(rules))
 
 
+def check_quantiles(levels: Sequence[float], heads: Sequence[Head], dev_truth: np.ndarray) -> None:
+    """Refuse, before training, a quantile that lies further out than dev's examples reach."""
+    for index, head in enumerate(heads if levels else ()):
+        count = np.count_nonzero(~np.isnan(dev_truth[:, index]))
+        spare = int(SPREAD_SHARE * count)
+        count -= spare if spare >= 2 * SPREAD_BIN else 0
+        stand_in = _fit_scores(np.arange(count, dtype=float), Conformal())
+        for level in () if head.classes else levels:
+            stand_in.quantile(level, np.zeros(1), head.name)
+
+
 def _fit_classes(rule: Rule, labels: np.ndarray, probabilities: np.ndarray) -> Conformal:
     """No set holds a class that the model does not know, so such examples count as misses."""
     known = labels < probabilities.shape[1]
@@ -61,7 +72,10 @@ def _fit_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
         binned = Conformal(knots=tuple(knots.tolist()), spreads=tuple(spreads.tolist()))
         if _likeliest([shape, binned], sizes[ranking], values[ranking]) is binned:
             shape, misses, values = binned, misses[ranking], values[ranking]
-    scores = misses / shape.spread(values)
+    return _fit_scores(misses / shape.spread(values), shape)
+
+
+def _fit_scores(scores: np.ndarray, shape: Conformal) -> Conformal:
     if len(scores) < MIN_SIGNED:
         return _with_quantiles(shape, np.abs(scores), len(scores))
     return signed_quantiles(scores, shape)

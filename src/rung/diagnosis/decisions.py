@@ -67,13 +67,16 @@ def fit_decision(
         metric_was_given=metric_was_given and threshold is None and not any(h.costs for h in heads),
         seed=seed,
     )
-    decision = fit_conformal(tuned.decision, heads, dev, seed)
+    decision, nearest = fit_conformal(tuned.decision, heads, dev, seed), tuned.nearest
     if threshold is not None:
+        nearest = tune_thresholds(
+            start, heads, dev, metric, requirements, metric_was_given=False, seed=seed
+        ).nearest
         message = f"The threshold is {threshold:g}, as you set it."
     else:
         message = tuned.message or _cost_message(decision, heads, dev)
         message = message or _scaling_message(decision, heads, class_weighted)
-    return FittedDecision(decision, scaled.heads, scaled.findings, message, tuned.nearest)
+    return FittedDecision(decision, scaled.heads, scaled.findings, message, nearest)
 
 
 def _first_rule(threshold: float | None, head: Head, rule: Rule) -> Rule:

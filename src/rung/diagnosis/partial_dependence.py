@@ -59,9 +59,10 @@ def _chart(head: Head, name: str, grid: pd.Series, outputs: np.ndarray) -> Lines
     """``outputs`` is ``[values, rows, classes]``. The classes that move most are drawn."""
     means = outputs.mean(axis=1)
     moved = np.argsort(-np.ptp(means, axis=0), kind="stable")[:MAX_CLASSES].tolist()
-    drawn = [1] if head.kind == "binary" else moved
+    by_level = isinstance(grid.dtype, pd.CategoricalDtype)
+    drawn = [1] if head.kind == "binary" else moved if by_level else sorted(moved)
     names = [f"chance of {head.classes[i]}" if head.classes else head.name for i in drawn]
-    if isinstance(grid.dtype, pd.CategoricalDtype):
+    if by_level:
         of_rows = outputs[..., drawn[0]]
         arms = Z * (of_rows - of_rows.mean(axis=0)).std(axis=1) / np.sqrt(of_rows.shape[1])
         bars = zip(grid, means[:, drawn[0]].tolist(), arms.tolist(), strict=True)

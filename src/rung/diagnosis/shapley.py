@@ -18,6 +18,7 @@ from rung.core import progress
 from rung.core.records import Head
 from rung.diagnosis.importance import MAX_ANSWERS, PredictMixed, call_size
 from rung.metrics import head_columns
+from rung.metrics.classes import choose, default_cutoff
 
 MAX_ROUNDS = 24
 MAX_STEPS = 300  # Of a row's rounds times the columns, so that a wide table gets fewer rounds.
@@ -120,10 +121,9 @@ def _explained_outputs(heads: Sequence[Head], predictions: np.ndarray) -> np.nda
     """[rows, heads]: the column of ``predictions`` that is explained."""
     outputs = np.empty((len(predictions), len(heads)), np.intp)
     for index, (head, span) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        multiclass = head.kind == "multiclass"
-        outputs[:, index] = (
-            span.start + predictions[:, span].argmax(1) if multiclass else span.stop - 1
-        )
+        outputs[:, index] = span.stop - 1
+        if head.kind == "multiclass":
+            outputs[:, index] = span.start + choose(predictions[:, span], default_cutoff(head))
     return outputs
 
 

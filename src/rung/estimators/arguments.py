@@ -19,8 +19,10 @@ _ELSEWHERE = {
     "weight": "Give sample_weight to fit.",
     "class_weight": "Give Classifier(class_weight=...).",
     "target": "Give y to fit.",
+    "threshold": "Wrap the classifier in scikit-learn's FixedThresholdClassifier.",
 } | dict.fromkeys(
-    ("task", "dev", "test", "positive", "human_error", "tensorboard"), "It is for rung.train."
+    ("task", "dev", "test", "positive", "cost", "quantile", "human_error", "tensorboard"),
+    "It is for rung.train.",
 )
 
 

@@ -42,30 +42,35 @@ class Conformal:
     def spread(self, values: np.ndarray) -> np.ndarray:
         return np.interp(values, self.knots, self.spreads)
 
-    def limit(self, coverage: float, name: str) -> float:
-        """The score that a new example's stays within, with a chance of ``coverage`` or more."""
+    def limit(self, coverage: float, name: str, asked: str = "") -> float:
+        """The score that a new example's stays within, with a chance of ``coverage`` or more.
+
+        ``asked`` is what the user asked for, if that was not a coverage.
+        """
         if not self.levels:
             raise RungError(
                 f"Sets, intervals and quantiles need dev examples of {name!r} that the model "
                 "never trained on, and this run has none. Train again with a dev set."
             )
         if (place := bisect_left(self.levels, coverage - 1e-12)) == len(self.levels):
-            most, asked = (2 * x - 1 if self.signed else x for x in (self.levels[-1], coverage))
+            most, inner = (2 * x - 1 if self.signed else x for x in (self.levels[-1], coverage))
+            most = floor(most * 1e5) / 1e5
             raise RungError(
-                f"The dev examples of {name!r} vouch for a --coverage of "
-                f"{floor(most * 1e5) / 1e5:g} at most, not {asked:g}, and for the quantiles "
-                "within it. Ask for less, or train with a larger --dev."
+                f"The dev examples of {name!r} vouch for a --coverage of {most:g} at most, which "
+                f"is the quantiles from {(1 - most) / 2:g} to {(1 + most) / 2:g}, and not for "
+                f"{asked or f'{inner:g}'}. Ask for less, or train with a larger --dev."
             )
         return self.scores[place]
 
     def quantile(self, level: float, values: np.ndarray, name: str) -> np.ndarray:
         """The truth's quantile for each predicted number. It errs away from the median."""
+        asked = f"the quantile {level:g}"
         if not self.signed:
-            score = np.sign(level - 0.5) * self.limit(abs(2 * level - 1), name)
+            score = np.sign(level - 0.5) * self.limit(abs(2 * level - 1), name, asked)
         elif level >= 0.5:
-            score = self.limit(level, name)
+            score = self.limit(level, name, asked)
         else:
-            self.limit(1 - level, name)  # Both tails have as many examples.
+            self.limit(1 - level, name, asked)  # Both tails have as many examples.
             score = self.scores[max(bisect_right(self.levels, level + 1e-12) - 1, 0)]
         return values + score * self.spread(values)
 
@@ -76,8 +81,8 @@ class Rule:
 
     Logits are divided by ``temperature``, and a binary head's is then moved by ``shift``. Its
     positive class is chosen where the calibrated probability exceeds ``threshold``. Of more
-    classes, any ``costs`` choose. Where a
-    prediction holds the answers of several methods, ``blend`` has their shares.
+    classes, any ``costs`` choose. Where a prediction holds the answers of several methods,
+    ``blend`` has their shares.
     """
 
     temperature: float = 1.0

@@ -155,6 +155,8 @@ class Planner:
         settings, networks = self.settings, budgets.network_count(self.settings, self.split)
         work = schedule.budget_work / networks if settings.budget else schedule.work
         work *= budgets.budget_share(settings)
+        if schedule.timed_sizes and not timed:
+            work = schedule.work  # Nothing would stop a larger size from overrunning the budget.
         # One core fetches the items, however fast the machine is.
         fetching = schedule.item_work * budgets.compute(settings)
         chosen, paid, cost = schedule.shapes[0], 0.0, 0.0

@@ -80,12 +80,14 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     overlap = train_overlap(predictor, str(stored.path), source, examples, rows[sampled])
     requirements = parse_requirements(predictor.settings.require)
     judged = judge_on_new_data(requirements, partial(answers.metric, truth=on.truth), on, seed)
+    # The stored errors are those at the run's own threshold.
+    moved = predictor.settings.threshold != stored.manifest.settings.get("threshold")
     findings = (
         predictor.untrained(),
         overlap.findings or _known_groups(predictor, metric, on),
         _too_few(len(rows)),
         judged.findings,
-        _worse_than_stored(stored.summary, metric, on, seed),
+        () if moved else _worse_than_stored(stored.summary, metric, on, seed),
         # After a final fit, the newest training rows are later than those of the profile.
         [
             finding

@@ -67,21 +67,24 @@ def find_imbalance(balances: tuple[Balance, ...], setup: CheckSetup) -> list[Fin
         message += f" In all, {len(uneven):,} of {len(balances):,} targets are uneven."
     # Among many labels, some are nearly always rare.
     scarce = _ratio(worst) >= VERY_UNEVEN or counts[rare] < FEW
-    severe = scarce and len(balances) <= 3 and not setup.class_weighted
+    decided = setup.class_weighted or any(head.costs for head in setup.heads)
+    severe = scarce and len(balances) <= 3 and not decided
     severity: Severity = "warning" if severe else "note"
     advice = _advice(len(counts) == 2, int(counts[rare]), setup)
     return [Finding("imbalance", severity, worst.target, message, advice)]
 
 
 def _advice(binary: bool, rarest: int, setup: CheckSetup) -> str:
-    if setup.metric in ("", "accuracy"):
+    if costed := any(head.costs for head in setup.heads):
+        step = "Your costs decide how often it is given. Read its recall in the report."
+    elif setup.metric in ("", "accuracy"):
         step = f"Judge the model with --metric {'auc' if binary else 'balanced_accuracy'}."
     elif binary and len(setup.heads) == 1 and not setup.constrained:
         floor = shell_quote("recall>=0.8")
         step = f"To catch more of the rare class, move the threshold with --require {floor}."
     else:
         step = "Read the recall of each class in the report."
-    if not setup.class_weighted:
+    if not (setup.class_weighted or costed):
         step += " If rare classes matter as much as common ones, add --set class_weight=balanced."
     if rarest < FEW:
         step += f" With only {rarest:,}, more examples of it would help most."

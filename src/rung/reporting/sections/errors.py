@@ -55,6 +55,7 @@ def slices(document: Document) -> list[Block]:
         for group in errors.slices
     ]
     error = "Error" if errors.share else "Mean miss"
+    error = "Mean cost" if document.summary.metric == "cost" else error
     head = ("Group", "Examples", error, "Of the rest", "Share of errors", "To gain")
     points = ", in points" if gain.share else ""
     words = (
@@ -84,6 +85,7 @@ def importance(document: Document) -> list[Block]:
     if len(ranked) > len(shown):
         words = f"The first {len(shown)} of {len(ranked):,} columns. {words}"
     title = "The rise in error when a column is shuffled" + (", in points" if unit.share else "")
+    title += ", by log loss" if document.summary.metric == "cost" else ""
     blocks = figures([Tracks(title, tracks, strip.axis(), words)])
     if charts := [*map(chart, document.analysis.dependence)]:
         words = (

@@ -92,4 +92,4 @@ def advice(verdict: ComparisonVerdict, scores: Sequence[RunScore]) -> str:
     if len(leads) == 2 and leads[0][0] == leads[1][0]:
         leads = [(leads[0][0], f"{leads[0][1]} and {leads[1][1]}")]
     text = ", and ".join(f"{name} is {lead}" for name, lead in leads)
-    return f"To choose now, go by cost: {text}." if leads else ""
+    return f"To choose now, go by size and speed: {text}." if leads else ""

@@ -1,14 +1,14 @@
 """Label alignment between runs: the targets that all share, with the first run's classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from rung import metrics
 from rung.core.errors import RungError, listing
-from rung.core.records import Finding, Head
+from rung.core.records import Costs, Finding, Head
 from rung.data.reading import level_key
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
 from rung.metrics.classes import Cutoff
@@ -45,10 +45,16 @@ class AlignedLabels:
         for index, order in zip(self.sources, self.orders, strict=True):
             rule = self.run.stored.manifest.decision.rule(index)
             if rule.costs:
-                cutoffs.append(tuple(tuple(rule.costs[i][j] for j in order) for i in order))
+                cutoffs.append(_reordered(rule.costs, order))
             else:
                 cutoffs.append(1 - rule.threshold if order == (1, 0) else rule.threshold)
         return tuple(cutoffs)
+
+    @property
+    def costs(self) -> tuple[Costs, ...]:
+        """The run's own costs of mistakes on each shared head."""
+        own = (self.run.answers.heads[index].costs for index in self.sources)
+        return tuple(map(_reordered, own, self.orders))
 
     def truth(self, run_truth: np.ndarray) -> np.ndarray:
         if not self.heads:
@@ -85,13 +91,17 @@ class AlignedLabels:
         return example_errors(self.heads, self.metric(metric), truth, predictions)
 
 
+def _reordered(costs: Costs, order: Sequence[int]) -> Costs:
+    return costs and tuple(tuple(costs[i][j] for j in order) for i in order)
+
+
 def _keys(head: Head) -> list[str]:
     return [level_key(label) for label in head.classes]
 
 
 def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list[Finding]]:
     """Find the targets that all runs share, and map each run's classes to the first run's."""
-    first, notes = runs[0], []
+    first = runs[0]
     heads = first.answers.heads
     for other in runs[1:]:
         if other.task.name != first.task.name:
@@ -111,6 +121,7 @@ def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list
                     f"{_classes(head, theirs[head.name])}, and {other.name} has "
                     f"{_classes(theirs[head.name], head)}. Score each with rung evaluate."
                 )
+    heads, notes = _with_costs(heads, runs)
     aligned = [AlignedLabels.of(run, heads) for run in runs]
     if any(len(run.answers.heads) > len(heads) for run in runs):
         message = f"Only what every run predicts is compared: {listing(h.name for h in heads)}."
@@ -123,6 +134,19 @@ def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list
             )
             notes.append(Finding("input", "note", "positive", message))
     return aligned, notes
+
+
+def _with_costs(
+    heads: tuple[Head, ...], runs: Sequence[ComparedRun]
+) -> tuple[tuple[Head, ...], list[Finding]]:
+    """``heads`` with the costs of the first run that has any, and a note if the others differ."""
+    by_run = {run.name: AlignedLabels.of(run, heads).costs for run in runs}
+    name = next((name for name, costs in by_run.items() if any(costs)), runs[0].name)
+    heads = tuple(replace(head, costs=c) for head, c in zip(heads, by_run[name], strict=True))
+    if len({*by_run.values()}) == 1:
+        return heads, []
+    message = f"The runs were not given the same --cost. All are scored by that of {name}."
+    return heads, [Finding("input", "note", "cost", message)]
 
 
 def _targets(run: ComparedRun) -> str:

@@ -203,6 +203,8 @@ class Remedies:
 
     def imbalance(self) -> Iterator[Change]:
         heads, metric = self.prepared.task.target.heads, self.prepared.metric.name
+        if any(head.costs for head in heads):
+            return  # The costs already say what each class is worth.
         if any(head.kind == "binary" for head in heads) and metric == "accuracy":
             yield {"metric": metric}  # Naming the metric has the threshold tuned for it.
         yield {"class_weight": "balanced"}

@@ -15,6 +15,7 @@ from rung.core.records import Finding, Head, as_json
 from rung.core.values import alike, flatten_values
 from rung.data.cache import cleared_on_failure
 from rung.data.splits import DEV, FREE, TEST, Split
+from rung.diagnosis.conformal import check_quantiles
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.metrics import Metric
 from rung.nets.own import INERT, OWN
@@ -115,6 +116,7 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
     _check_classes(task.target.heads, len(split.train))
+    check_quantiles(settings.quantile, task.target.heads, examples.truth[split.dev])
     metric = task.target.metric(settings.metric, examples.truth[split.train])
     check_requirements(requirements, partial(task.target.metric, truth=examples.truth))
     if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:

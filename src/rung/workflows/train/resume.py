@@ -24,7 +24,7 @@ from rung.training.weights import by_part
 from rung.workflows.train.preparation import Prepared
 
 _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", "finetune_epochs"}
-_FREE |= {"work", "require", "examples", "memory", *Recipe.model_fields}
+_FREE |= {"work", "require", "examples", "memory", "threshold", "quantile", *Recipe.model_fields}
 _FREE -= {"model", "pretrained", "frozen", "image_size", "increasing", "decreasing"}
 _PLACES = ("dev", "test")
 _DATA = "rung.state.1"
