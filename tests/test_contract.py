@@ -192,6 +192,7 @@ def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepa
         reloaded = predictor.answers.frame(values).assign(id=examples.ids)
     else:
         reloaded = moved.predict(fixture.data)
+    reloaded = reloaded.drop(columns=["novelty", "out_of_distribution"], errors="ignore")
     found = reloaded.set_index("id").loc[measured["id"]].reset_index()
     expected = measured[found.columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, **CLOSE)

@@ -30,7 +30,16 @@ from rung.workflows import evaluate, export
 from rung.workflows.predict.inference import Predictor
 from rung.workflows.predict.writers import PREDICTIONS, SAMPLES
 
-_PREDICT_ARGUMENTS = ("out", "keep", "coverage", "explain", "effects", "pictures", "overwrite")
+_PREDICT_ARGUMENTS = (
+    "out",
+    "keep",
+    "coverage",
+    "explain",
+    "effects",
+    "embed",
+    "pictures",
+    "overwrite",
+)
 
 
 class Run(Results):
@@ -104,6 +113,7 @@ class Run(Results):
         coverage: float | None = None,
         explain: bool = False,
         effects: bool = False,
+        embed: bool = False,
     ) -> list[dict[str, Any]]:
         """Predict with low latency: a dict for each input, as the server would give.
 
@@ -111,7 +121,7 @@ class Run(Results):
 
         Args:
             inputs: A list of rows as dicts, of texts, or of files' bytes.
-            coverage, explain, effects: As for ``predict``.
+            coverage, explain, effects, embed: As for ``predict``.
 
         Example:
             >>> row = iris.drop(columns="target").iloc[0].to_dict()
@@ -119,9 +129,10 @@ class Run(Results):
         """
         model = self._at_hand
         extras = None
-        if coverage is not None or explain or effects:
+        if coverage is not None or explain or effects or embed:
             extras = validate_as(
-                Extras, {"coverage": coverage, "explain": explain, "effects": effects}
+                Extras,
+                {"coverage": coverage, "explain": explain, "effects": effects, "embed": embed},
             )
         reply = model.reply(model.ask(model.kind.parsed(inputs), extras))
         for note in reply.notes:
@@ -137,6 +148,7 @@ class Run(Results):
         coverage: float | None = None,
         explain: bool = False,
         effects: bool = False,
+        embed: bool = False,
         pictures: str | Path | None = None,
         overwrite: bool = False,
         **reading: Any,
@@ -149,9 +161,10 @@ class Run(Results):
             out: A file to write the predictions to, in the format of its suffix.
             keep: Columns of ``data`` to copy into the result.
             coverage: Add conformal sets or intervals that hold the truth this often, as 0.9.
-            explain: Add the columns that moved each prediction most, with their values.
-            effects: As ``explain``, and add every column's effect.
-            pictures: A folder for the images or videos, with their predictions drawn on.
+            explain: Add the columns or words that moved each prediction most, or its heat map.
+            effects: As ``explain``, and add the effect of every column, word or part of a clip.
+            embed: Add the ``embedding`` of each image, text or clip.
+            pictures: A folder for the images or videos, with predictions or heat maps drawn on.
             overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
             **reading: ``device``, ``threshold``, ``quantile``, ``frame_stride``, and the settings
                 of files, of translating and of boxes.
@@ -162,7 +175,7 @@ class Run(Results):
         predictor = self._predictor_for(reading, *_PREDICT_ARGUMENTS)
         file, drawings = (Output.optional(path, PREDICTIONS, overwrite) for path in (out, pictures))
         table, notes = predictor.predict(
-            data, _names(keep), coverage, explain, file, drawings, effects
+            data, _names(keep), coverage, explain, file, drawings, effects, embed
         )
         _warn(notes)
         framed = isinstance(data, pd.DataFrame) and len(data) == len(table)
@@ -177,6 +190,7 @@ class Run(Results):
         coverage: float | None = None,
         explain: bool = False,
         effects: bool = False,
+        embed: bool = False,
         pictures: str | Path | None = None,
         overwrite: bool = False,
         **reading: Any,
@@ -184,7 +198,8 @@ class Run(Results):
         """Yield the rows of ``predict`` in parts, so that a large table need not fit in memory.
 
         Args:
-            data, keep, coverage, explain, effects, pictures, overwrite, **reading: See ``predict``.
+            data, keep, coverage, explain, effects, embed, pictures, overwrite: See ``predict``.
+            **reading: As for ``predict``.
             out: A file to write the predictions to. It appears after the last part.
 
         Example:
@@ -194,7 +209,7 @@ class Run(Results):
         file, drawings = (Output.optional(path, PREDICTIONS, overwrite) for path in (out, pictures))
         notes: Sequence[Finding] = ()
         for table, so_far in predictor.parts(
-            data, _names(keep), coverage, explain, file, drawings, effects
+            data, _names(keep), coverage, explain, file, drawings, effects, embed
         ):
             notes = so_far
             yield table

@@ -83,6 +83,7 @@ def predict(
     coverage: float | None = None,
     explain: bool = False,
     effects: bool = False,
+    embed: bool = False,
     pictures: str | Path | None = None,
     overwrite: bool = False,
     **reading: Any,
@@ -96,9 +97,10 @@ def predict(
         out: A file to write the predictions to, in the format of its suffix.
         keep: Columns of ``data`` to copy into the result.
         coverage: Add conformal sets or intervals that hold the truth this often, as 0.9.
-        explain: Add the columns that moved each prediction most, with their values.
-        effects: As ``explain``, and add every column's effect.
-        pictures: A folder for the images or videos, with their predictions drawn on.
+        explain: Add the columns or words that moved each prediction most, or its heat map.
+        effects: As ``explain``, and add the effect of every column, word or part of a clip.
+        embed: Add the ``embedding`` of each image, text or clip.
+        pictures: A folder for the images or videos, with their predictions or heat maps drawn on.
         overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
         **reading: ``device``, ``frame_stride``, and settings of files, translating and boxes.
 
@@ -113,6 +115,7 @@ def predict(
         coverage=coverage,
         explain=explain,
         effects=effects,
+        embed=embed,
         pictures=pictures,
         overwrite=overwrite,
         **reading,

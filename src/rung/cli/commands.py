@@ -85,10 +85,13 @@ def predict(
         Option(metavar="X", help="Add sets or intervals that hold the truth this often, as 0.9."),
     ] = None,
     explain: Annotated[
-        bool, Option("--explain", help="Add the columns that moved each prediction most.")
+        bool, Option("--explain", help="Add the columns, words or regions that mattered most.")
     ] = False,
     effects: Annotated[
-        bool, Option("--effects", help="As --explain, and add the effect of every column.")
+        bool, Option("--effects", help="As --explain, and add the effect of every column or word.")
+    ] = False,
+    embed: Annotated[
+        bool, Option("--embed", help="Add each image's, text's or clip's embedding.")
     ] = False,
     pictures: Annotated[
         Path | None,
@@ -106,6 +109,7 @@ def predict(
         coverage=coverage,
         explain=explain,
         effects=effects,
+        embed=embed,
         pictures=pictures,
         overwrite=overwrite,
         **settings,

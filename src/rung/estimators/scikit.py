@@ -86,7 +86,7 @@ class _Estimator(BaseEstimator):
         self.members_ = learned.model
         increases = {item.column: max(item.increase.value, 0.0) for item in learned.importance}
         shares = np.array([increases.get(name, 0.0) for name in learned.names])
-        vars(self).pop("feature_importances_", None)
+        self.__dict__.pop("feature_importances_", None)
         if learned.importance:
             self.feature_importances_ = shares / (shares.sum() or 1.0)
         _warn(learned.notes)

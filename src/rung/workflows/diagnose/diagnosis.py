@@ -27,6 +27,7 @@ from rung.workflows.diagnose.error_analysis import ErrorAnalysis, analyse_errors
 from rung.workflows.diagnose.new_entities import new_entity_findings
 from rung.workflows.diagnose.probes import Prober
 from rung.workflows.diagnose.report_examples import decision_boundary
+from rung.workflows.predict.attributions import attribution_figures
 from rung.workflows.train.measurement import Fitted, latency_ms, metadata_rows, size_mb
 
 _SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
@@ -108,7 +109,7 @@ def diagnose(
     figures = _task_figures(task, fitted, measured["dev"])
     analysis = replace(
         error_analysis.analysis,
-        exhibits=figures.exhibits,
+        exhibits=(*figures.exhibits, *attribution_figures(task, fitted, measured["dev"])),
         dev_sizes=ladder.dev_sizes,
         data=checks,
         calibration=decided.calibration,

@@ -22,6 +22,7 @@ from rung.settings.recipe import TREES
 from rung.task import Ensemble, Plan, Target
 from rung.workflows.diagnose.diagnosis import Diagnosed
 from rung.workflows.diagnose.report_examples import prediction_table
+from rung.workflows.predict.embeddings import novelty_files
 from rung.workflows.train import fingerprint
 from rung.workflows.train.measured_model import measured_files
 from rung.workflows.train.measurement import Fitted, adversarial_scores, all_metrics, score
@@ -214,6 +215,7 @@ def store_model(
 ) -> None:
     """Write all that predicting needs, and any further ``files``. It takes no diagnosis."""
     task, model, settings = fitted.prepared.task, fitted.model, fitted.prepared.settings
+    files = {**files, **novelty_files(fitted)}
     if fitted.final:
         files = {**files, **measured_files(task, model)}
         task, model = fitted.final.task, fitted.final.model
