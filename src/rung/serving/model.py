@@ -18,6 +18,7 @@ from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
 from rung.serving.outputs import (
     Output,
+    media_properties,
     output_formatter,
     properties_of,
     table_properties,
@@ -27,6 +28,7 @@ from rung.targets.labels import Targets
 from rung.task import Examples
 from rung.tasks.feedback import Labelling, labelling_of
 from rung.workflows.export import onnx_predictor
+from rung.workflows.predict.embeddings import is_embeddable
 from rung.workflows.predict.inference import Predictor, readable_rows
 from rung.workflows.predict.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 
@@ -107,6 +109,9 @@ class Model:
         examples = self.examples([self.kind.blank()])
         values, _ = self.predictor.values_and_columns(examples, readable_rows(examples))
         keys = properties_of(self.answers, values)
+        if is_embeddable(self.predictor.task):
+            kind, targets = self.kind.input_spec.kind, len(self.purpose.targets)
+            return keys | media_properties(kind, targets, self.predictor.novelty is not None)
         if examples.index is not None:
             keys = {str(name): {} for name in examples.index} | keys
         tabular = self.predictor.task.extras.table
