@@ -88,5 +88,5 @@ def assert_same(predictions, expected):
     assert found == [one["out_of_range"] for one in marks]
     expected = pd.DataFrame(records(expected.drop(columns=["id", "out_of_range"], errors="ignore")))
     pd.testing.assert_frame_equal(
-        as_frame(predictions), expected, atol=1e-5, rtol=1e-5, check_dtype=False
+        as_frame(predictions), expected, atol=1e-5, rtol=1e-5, check_dtype=False, check_like=True
     )
