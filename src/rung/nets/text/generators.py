@@ -1,12 +1,12 @@
 """The conventions of a pretrained model that writes text, as its own files give them."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from rung.core.errors import RungError
-from rung.nets.decoders import OFFSET, HubDecoder, SpecialTokens
+from rung.nets.decoders import OFFSET, SpecialTokens
 from rung.nets.hub import Blueprint, parse_config
 from rung.nets.source import Source
 from rung.nets.text.embedding import END, UNKNOWN
@@ -24,15 +24,29 @@ class GeneratorConfig(PretrainedConfig):
     @classmethod
     def of(cls, name: str, download: bool = True) -> Self:
         """Read and check the files of the model ``name``, and fetch its weights."""
-        source = Source(name, download=download)
-        if not (config := source.json("config.json")):
-            raise RungError(f"{name} has no config.json, so it is no model of transformers.")
-        _check_writes(name, config)
-        if (path := source.find("tokenizer.json")) is None:
-            raise RungError(f"{name} has no tokenizer.json, the only tokenizer that rung reads.")
-        generation = source.json("generation_config.json", optional=True)
+        published = super().of(name, download)
+        source = Source(name, download=download, commit=published.revision)
         source.weights()
-        return cls(name, config, path.read_text("utf-8"), source.commit, generation)
+        return replace(published, generation=source.json("generation_config.json", optional=True))
+
+    @staticmethod
+    def check(name: str, config: dict[str, Any]) -> None:
+        """Refuse all but Transformers that write. BERT has a causal head, but looks ahead."""
+        import transformers
+
+        parsed = parse_config(config)
+        if parsed.is_encoder_decoder:
+            writes = type(parsed) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        else:
+            writes = type(parsed) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            writes &= type(parsed) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+            writes &= hasattr(parsed, "num_attention_heads")
+            writes &= set(getattr(parsed, "layer_types", None) or ()) <= _ATTENTION
+        if not writes:
+            raise RungError(
+                f"{name}, of type {parsed.model_type!r}, is no Transformer that writes text. "
+                "Choose another --model, such as google/flan-t5-small or distilbert/distilgpt2."
+            )
 
     @cached_property
     def _parsed(self) -> Any:
@@ -124,33 +138,3 @@ class GeneratorConfig(PretrainedConfig):
         }
         kind = "SEQ_TO_SEQ_CAUSAL" if self.is_seq2seq else "CAUSAL"
         return Blueprint.of(self.config | rates, "input_ids", f"MODEL_FOR_{kind}_LM_MAPPING")
-
-    def load_into(self, network: HubDecoder) -> None:
-        """Load the published weights, which ``of`` has fetched."""
-        weights = Source(self.name, download=False, commit=self.revision).weights()
-        try:
-            renamed = network.blueprint.rename_weights(weights)
-            network.load_state_dict({f"body.{name}": value for name, value in renamed.items()})
-        except RuntimeError as error:
-            raise RungError(
-                f"The weights of {self.name} do not fit its config: {error}."
-            ) from error
-
-
-def _check_writes(name: str, config: dict[str, Any]) -> None:
-    """Refuse all but Transformers that write. BERT has a causal head, but looks ahead with it."""
-    import transformers
-
-    parsed = parse_config(config)
-    if parsed.is_encoder_decoder:
-        writes = type(parsed) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-    else:
-        writes = type(parsed) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        writes &= type(parsed) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
-        writes &= hasattr(parsed, "num_attention_heads")
-        writes &= set(getattr(parsed, "layer_types", None) or ()) <= _ATTENTION
-    if not writes:
-        raise RungError(
-            f"{name}, of type {parsed.model_type!r}, is no Transformer that writes text. Choose "
-            "another --model, such as google/flan-t5-small or distilbert/distilgpt2."
-        )

@@ -64,6 +64,7 @@ def _extras(model: Seq2Seq) -> Extras:
         baseline_rows=_UNTUNED_ROWS if config.prompting else None,
         figures=figures,
         generate=model.generate,
+        generates_answers=True,
     )
 
 
