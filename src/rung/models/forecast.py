@@ -59,6 +59,8 @@ _PORTFOLIO: tuple[tuple[dict[str, Any], float, float], ...] = (
     ({"hidden": (128, 128)}, 1.0, 0.8),
     ({"hidden": (128, 128), "soft_clip": True}, 2.0, 0.6),
     ({"hidden": (128, 128)}, 0.1, 1.4),
+    ({"hidden": (64,), "learning_rate": 0.01}, 0.5, 0.5),
+    ({"hidden": (32,)}, 0.5, 0.8),
 )
 """Recipes, each with its multiples of the usual weight decay and of the usual epochs. Noisy series
 want the short, decayed ones, and regular series the long ones."""
@@ -141,7 +143,10 @@ class ForecastModel(Model[SeriesInput, Forecast]):
             self._recipe(values, stronger * decay, pairs, longer * epochs)
             for values, stronger, longer in _PORTFOLIO
         ]
-        probing = ProbeBudget(larger=enlarge, regularise=regularise)
+        # A series often holds nothing to learn beyond its base, which looks like failed training.
+        # So only training that the user has changed is looked into.
+        changed = bool(settings.fixed().keys() - {"model"})
+        probing = ProbeBudget(larger=enlarge, regularise=regularise, inspects=changed)
         if not _on_engine(recipes[0]):
             values = {"hidden": (64,) if settings.model in ENCODERS else (128, 128)}
             schedule = Schedule(
@@ -224,7 +229,7 @@ class ForecastModel(Model[SeriesInput, Forecast]):
         rows, steps = np.divmod(pairs, self.target.horizon)
         cells, windows = data.forecasts.cells[rows], data.windows
         numbers, codes, anchor = windows.features(cells, steps + 1)
-        corrections = (windows.values[cells] - anchor[:, 0]) / anchor[:, 1]
+        corrections = (windows.values[cells] - anchor[:, 2]) / anchor[:, 1]
         # A miss of one unit counts for more in the metric where the unit is large.
         size = anchor[:, 1]
         if windows.spec.log_offset:
@@ -359,7 +364,7 @@ class ForecastModel(Model[SeriesInput, Forecast]):
             GraphInput(
                 "codes", (BATCH, len(levels)), lambda shape: torch.randint(-1, 2, shape).int()
             ),
-            GraphInput("anchor", (BATCH, 2), lambda shape: torch.rand(shape).double()),
+            GraphInput("anchor", (BATCH, 3), lambda shape: torch.rand(shape).double()),
             GraphInput("history", (BATCH, *self._history_shape)),
         ]
         if not forecaster.reads_history:

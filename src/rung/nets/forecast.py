@@ -39,8 +39,8 @@ class Forecaster(nn.Module):
     """The forecasts to be blended, in the target's units and in float64.
 
     They are the weighted mean of the ``networks``' forecasts, the seasonal naive one, and one for
-    each of the first ``statistical`` features, which are corrections too. ``anchor`` holds each
-    forecast's base and unit: with a ``log_offset``, those of log(value + log_offset).
+    each of the first ``statistical`` features, which are corrections of that. ``anchor`` holds the
+    naive forecast, the unit and the networks' base: with a ``log_offset``, of log(value + offset).
     """
 
     shares: Tensor
@@ -62,7 +62,12 @@ class Forecaster(nn.Module):
     def forward(self, numbers: Tensor, codes: Tensor, anchor: Tensor, *history: Tensor) -> Tensor:
         learned = [correction(network, numbers, codes, *history) for network in self.networks]
         plain = torch.zeros_like(numbers[:, :1]), numbers[:, : self.statistical]
-        forecasts = anchor[:, :1] + anchor[:, 1:] * torch.cat([*learned, *plain], 1).double()
+        naive, unit, base = anchor.split(1, 1)
+        parts = (
+            base + unit * torch.cat(learned, 1).double(),
+            naive + unit * torch.cat(plain, 1).double(),
+        )
+        forecasts = torch.cat(parts, 1)
         if self.log_offset:
             forecasts = forecasts.exp() - self.log_offset
         if self.nonnegative:

@@ -56,14 +56,15 @@ class Forecasts:
 
     def groups(self, parts: tuple[np.ndarray, ...]) -> np.ndarray:
         """What a score's interval resamples in each of these parts: the series or, of a few series,
-        the origins. With few of both, each forecast of a series is a group."""
+        the origins. With few of both, each third of a series' forecast is a group."""
         series, origins = self.series, np.unique(self.origins, return_inverse=True)[1]
-        groups = origins * len(self.panel.lengths) + series
+        thirds = 3 * (self.steps - 1) // self.steps.max(initial=1)
+        groups = (origins * len(self.panel.lengths) + series) * 3 + thirds
         for rows in parts:
             if len(np.unique(series[rows])) >= _MANY_SERIES:
                 groups[rows] = series[rows]
             elif len(np.unique(origins[rows])) >= _DEV_ORIGINS:
-                groups[rows] -= series[rows]
+                groups[rows] = origins[rows]
         return groups
 
     def split(self, horizon: int, dev_share: float | None, test_share: float | None) -> Split:

@@ -7,6 +7,7 @@ import pandas as pd
 
 _MAX_SERIES, _MAX_LENGTH, _MAX_SEASON = 200, 6_000, 400
 _MIN_CORRELATION, _MIN_PAIRS, _MIN_PHASES = 0.2, 20, 8
+_SHORT_SEASON = 24
 _NEARLY_HIGHEST, _NEARER = 0.85, 0.85
 _NAMED_Z, _SEARCHED_Z = 1.6, 6.0
 """Standard errors that a season must reach: one of the calendar, and the best of many lags."""
@@ -18,13 +19,15 @@ def find_seasons(
     """The season that forecasts start by repeating, or 1, and a longer one to look back by, or 0.
 
     ``histories`` are the series' training values. A ``calendar`` season that they are too short to
-    test is trusted, if the ``longest`` series, with its held-out periods, has a whole one.
+    test is trusted, if the ``longest`` series, with its held-out periods, has a whole one, or
+    nearly two of a long one.
     """
     spacing = -(-len(histories) // _MAX_SERIES)
     sample = [history[-_MAX_LENGTH:] for history in histories[::spacing] if len(history) > 3]
     calendar = tuple(season for season in calendar if season < longest)
     for place, season in enumerate(calendar):
-        if _is_seasonal(sample, season, _NAMED_Z) is not False:
+        verdict = _is_seasonal(sample, season, _NAMED_Z)
+        if verdict or (verdict is None and (season <= _SHORT_SEASON or longest >= 1.75 * season)):
             return season, next(iter(calendar[place + 1 :]), 0)
     season, long_season = _search(sample)
     return season, long_season or next((other for other in calendar if other > season), 0)

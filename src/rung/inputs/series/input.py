@@ -342,7 +342,7 @@ def _window_spec(panel: Panel, seen: np.ndarray, target: Forecast) -> WindowSpec
         target.long_season,
         target.nonnegative,
         log_offset=float(panel.values[seen].min() / 2) if skewed else 0.0,
-        change=float(change) if np.isfinite(change) else 0.1,
+        change=float(change) if 0 < change < np.inf else 0.1,
         min_unit=0.0 if skewed or (values % 1).any() else _MIN_COUNT_UNIT,
         **_calendar(frequency, (target.season, target.long_season), span),
     )

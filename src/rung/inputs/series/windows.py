@@ -1,8 +1,9 @@
 """The features of a forecast: what was known at its origin, scaled by the window before it.
 
-A forecast is ``base + unit * correction``. ``base`` is the seasonal naive forecast, ``unit`` is
-that forecast's mean error over the window, and a network gives the correction. Every statistic here
-runs forward in time and stays within its series, so none can hold a later value.
+A forecast is ``base + unit * correction``, and a network gives the correction. ``base`` is the
+seasonal naive forecast or, with no season, that of exponential smoothing. ``unit`` is the naive
+forecast's mean error over the window. Every statistic here runs forward in time and stays within
+its series, so none can hold a later value.
 
 An export includes this file, which therefore needs only NumPy and pandas.
 """
@@ -77,7 +78,7 @@ class WindowSpec:
 
 
 class Features(NamedTuple):
-    """A network's inputs, and the ``anchor`` of each forecast: its base and its unit."""
+    """A network's inputs, and the ``anchor``: the naive forecast, the unit and the base."""
 
     numbers: np.ndarray
     codes: np.ndarray
@@ -164,7 +165,9 @@ class Windows:
         self.sums, self.counts = self._cumulate(self.values), self._cumulate(self.observed)
         self.level = self._mean(self.sums, cells, spec.window)
         self.changes = self._changes()
-        self.spread, self.unit = self._scales(cells)
+        self.spread, self.error = self._scales(cells)
+        # Logarithms are on one scale already, on which a column has a like effect on all series.
+        self.unit = np.full(len(cells), spec.change) if spec.log_offset else self.error
         self.states = np.zeros((len(values), 3))
         work = np.zeros((spec.season + 3, len(SMOOTHERS)))
         smooth(self.values, self.positions, SMOOTHERS, spec.damping, work, self.states)
@@ -236,8 +239,13 @@ class Windows:
         A calm or a wild window does not last, and a forecast above the level misses by more. That
         is linear, so that an ensemble may average it.
         """
-        unit, level = self.unit[origins], self.level[origins]
+        unit, level = self.error[origins], self.level[origins]
         size = unit * (self._lasting_unit[origins] / unit + 0.1) ** 0.35
+        if self.spec.season == 1:
+            size *= (self.spread[origins] / unit) ** 0.25
+        if self.spec.nonnegative:  # Each series' own errors are shrunk towards those of all.
+            usual = self.spec.change * (1.0 if self.spec.log_offset else np.abs(level))
+            size *= (usual / unit + 0.1) ** 0.12
         if self.spec.log_offset:
             return size * (np.maximum(forecasts, 0) + self.spec.log_offset)
         if not self.spec.nonnegative:
@@ -280,7 +288,9 @@ class Windows:
             codes += [column[cells], column[self.sources[bases]], column[cells - 1]]
         codes += [column[origins] for column in self.past_codes]
         table = np.ascontiguousarray(np.array(codes, np.int32).reshape(len(codes), len(cells)).T)
-        return Features(numbers, table, np.column_stack([self.values[bases], self.unit[origins]]))
+        naive, unit = self.values[bases], self.unit[origins]
+        base = naive if self.spec.season > 1 else naive + unit * numbers[:, 0]
+        return Features(numbers, table, np.column_stack([naive, unit, base]))
 
     def _of_values(
         self, cells: np.ndarray, steps: np.ndarray, bases: np.ndarray
