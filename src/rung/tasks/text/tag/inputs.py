@@ -36,7 +36,7 @@ EDGE = 7
 MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
 _SCRATCH_COST = (
-    "On public English sentences, a pretrained encoder finds names with a fifth fewer errors."
+    "On public English sentences, a pretrained encoder finds names with a quarter fewer errors."
 )
 _SPELLING = (
     "`shapes` is a sum for each word: 1 if it starts with a capital, 2 if all its letters are "
