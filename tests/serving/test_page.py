@@ -88,6 +88,11 @@ def test_a_picture_can_be_tried_and_a_broken_one_is_named(tab, images, pictures,
         page.submit()
         assert page.text("#result h2") == images.predict(pictures[30:31])["prediction"][0]
         assert tab.evaluate("document.querySelector('canvas').width") > 0
+        plain = tab.evaluate("document.querySelector('canvas').toDataURL()")
+        tab.evaluate("$('explain').click()")
+        page.submit()
+        assert np.shape(json.loads(page.text("pre"))["predictions"][0]["heatmap"]) == (16, 16)
+        assert tab.evaluate("document.querySelector('canvas').toDataURL()") != plain
         page.choose(tmp_path / "broken.png")
         page.submit()
         assert "no image format" in page.text("#fault") and page.text("#result") == ""
@@ -118,6 +123,11 @@ def test_a_text_can_be_tried(tab, tmp_path):
             expected = run.predict([text]).iloc[0]
             assert page.text("#result h2") == expected["prediction"]
             assert found["probabilities"]["yes"] == pytest.approx(expected["probability_yes"])
+        tab.evaluate("$('explain').click()")
+        page.type("textarea", 0, "👍 the <b>tea</b>, was superb")
+        page.submit()
+        assert page.text(".words") == "👍 the <b>tea</b>, was superb"
+        assert page.text("#result li").startswith("superb: +")
 
 
 def test_a_clip_can_be_tried(tab, tmp_path):
