@@ -134,11 +134,6 @@ def delete_sounds(clip: Any, row: pd.Series, rng: np.random.Generator | None) ->
 
 CASES: dict[str, tuple[Callable[[], Data], Callable[..., Any], dict[str, Any]]] = {
     "flowers": (flowers, delete_region, {"image_size": 112}),
-    "flowers-resnet": (
-        flowers,
-        delete_region,
-        {"model": "resnet18", "image_size": 160, "frozen": True},
-    ),
     "fashion-cnn": (fashion, delete_region, {"epochs": 5}),
     "banking": (banking, delete_words, {}),
     "banking-bag": (banking, delete_words, {"pretrained": False}),
@@ -173,7 +168,8 @@ def measure(name: str, explained: int) -> str:
     error = 2 * np.std(own - random, ddof=1) / len(own) ** 0.5
     return (
         f"{name:15} marked: {marked[0]:.1%} of {len(held_out)} held out, "
-        f"{marked[1]:.1%} of {len(others)} others. AUC {roc_auc_score(is_other, table['novelty']):.3f} "
+        f"{marked[1]:.1%} of {len(others)} others. "
+        f"AUC {roc_auc_score(is_other, table['novelty']):.3f} "
         f"(top probability {roc_auc_score(is_other, doubt):.3f}). "
         f"Deleting the marked: {own.mean():.3f}, at random: {random.mean():.3f} (± {error:.3f})"
     )
