@@ -57,10 +57,15 @@ class Scorer:
         return self.ensemble * len(self._all_folds)
 
     @property
+    def _by_metric(self) -> bool:
+        """Whether the user has said what counts. Otherwise trials are ranked by their loss."""
+        return bool(self.prepared.settings.metric or self.prepared.settings.cost)
+
+    @property
     def objective(self) -> tuple[str, bool]:
         """Its name, and whether it is a share."""
         metric = self.prepared.metric
-        return (metric.name, metric.share) if self.prepared.settings.metric else ("loss", False)
+        return (metric.name, metric.share) if self._by_metric else ("loss", False)
 
     def __call__(
         self, recipes: Mapping[int, Recipe]
@@ -118,7 +123,7 @@ class Scorer:
             Fitted(prepared, model, device, {"dev": rows}, {"dev": values}, False)
         )
         error = loss
-        if prepared.settings.metric:
+        if self._by_metric:
             error = float(prepared.metric.error(measured[prepared.metric.name]))
         shortfall = sum(
             _shortfall(required, measured[required.name]) for required in self.requirements
@@ -133,7 +138,7 @@ class Scorer:
             values["latency_ms"] = _LATENCY_MARGIN * latency_ms(fitted)
         if "size_mb" in names:
             values["size_mb"] = size_mb(fitted)
-        names |= {prepared.metric.name} if prepared.settings.metric else set()
+        names |= {prepared.metric.name} if self._by_metric else set()
         if names := names - values.keys():
             answers = prepared.task.target.decided(fit_calibration(fitted).decision)
             dev = fitted.measured(answers)["dev"]
