@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from rung.data.targets import TargetColumn
 from rung.models import forest_recipes
 from rung.models.ensemble_export import EnsembleModule
 from rung.run import folder
+from rung.run.journal import Journal
 from rung.settings import Recipe, Settings
 from rung.targets.labels import Targets
 from rung.task import Member, Sources, predict_ensemble
@@ -18,7 +20,7 @@ from rung.training.jobs import TrainContext
 from rung.workflows.predict.inference import Predictor
 from rung.workflows.train.preparation import prepare
 from tests.exporting.alike import assert_alike_on_onnx
-from tests.made import messages, sales, shop
+from tests.made import messages, sales, saved, shop
 
 FEW = {"folds": 0, "split": "random"}
 
@@ -167,3 +169,28 @@ def test_an_export_stops_at_a_floor_that_has_no_cap():
         torch.tensor([[-4.0], [9]])
     )
     assert predictions.flatten().tolist() == [0, 55]
+
+
+def test_a_killed_search_of_both_families_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    data, write, written = saved(sales(200), tmp_path / "sales.csv"), Journal._write, []
+
+    def copying(journal, asked, trained):
+        write(journal, asked, trained)
+        written.append(trained.job.name)
+        if len(written) == 8:
+            shutil.copytree(tmp_path / "whole", tmp_path / "killed")
+
+    monkeypatch.setattr(Journal, "_write", copying)
+    whole = rung.train(data, "sold", folds=2, work=0.03, split="random", out=tmp_path / "whole")
+    jobs = len(written)
+    resumed = rung.train(data, out=tmp_path / "killed", resume=True)
+    assert "forest" in resumed.summary.model
+    assert len(written) == 2 * jobs - 8
+    first, second = ((run.path / "weights.safetensors").read_bytes() for run in (whole, resumed))
+    assert first == second
+
+
+def test_a_tiny_budget_still_buys_a_forest_of_many_rounds():
+    prepared = prepare(Sources(steps(4000)), Settings(target="y", split="random"))
+    plan = prepared.task.model.plan(prepared.examples, prepared.split, 0.05, TrainContext())
+    assert max(one.trees for one in plan.candidates if one.model == "trees") >= 150

@@ -55,7 +55,8 @@ _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
 _SCREENED_ANSWERS, _TRAIN_ANSWERS, _MIN_TRAIN_SAMPLE = 2e7, 3_000_000, 1_000
 _LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
 _PROBING_SHARE, _MIN_PROBING = 0.2, 0.06 * _TERA
-_PROBE = 0.02 * _TERA
+_PROBE, _FULL_PROBE_SECONDS = 0.02 * _TERA, 2.0
+_MIN_WORK = 0.1  # that a budget comes to. Less would save a blink, and cost most of the quality.
 _PLANNED_SHARE = 0.65  # Of a budget. The rest is for probes, idle cores and the timing's error.
 
 _Remedy = Callable[[Recipe], dict[str, Any]]
@@ -150,6 +151,10 @@ class DensePlanner:
             budget = work_budget * (1 if only_trees(settings) else _FOREST_SHARE)
             share = max(ceiling, 1 / _MIN_FORESTS)
             forests = take(self._forests(min(share * budget, most_a_job)), budget)
+            rounds = max((recipe.trees for recipe in forests[0][:1]), default=0)
+            if limited and not settings.trials and rounds < _ROUNDS_AT_THE_USUAL_RATE:
+                # One whole forest is worth more than several that are cut short.
+                forests = take(self._forests(min(budget, most_a_job)), budget)
         spent = _TRAINED_ROUNDS * sum(map(self.cost, chain(*forests)))
         if not only_trees(settings):
             budget = max(work_budget - spent, work_budget / 2)
@@ -313,7 +318,7 @@ class DensePlanner:
             if on_engine(self.settings) and not uses_stacked_engine(self.settings, recipe)
             else 1
         )
-        share = _PROBE / at_once / self.cost(recipe)
+        share = _PROBE * min(seconds / _FULL_PROBE_SECONDS, 1) / at_once / self.cost(recipe)
         recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
         if recipe.learning_rate is None:
             recipe = recipe.changed(learning_rate=1e-6)
@@ -326,7 +331,8 @@ class DensePlanner:
         speed = len(jobs) * self.cost(recipe) / (perf_counter() - begun)
         left = max(seconds - (perf_counter() - start), seconds / 10)
         refit = 0.6 if self.settings.refit else 1.0
-        return _round_down(_PLANNED_SHARE * refit * left * speed / _TERA)
+        work = _round_down(_PLANNED_SHARE * refit * left * speed / _TERA)
+        return max(work, _MIN_WORK) if self.tree_inputs else work
 
 
 def _remedy(of_networks: _Remedy, of_forests: _Remedy, mixed: bool) -> _Remedy:
