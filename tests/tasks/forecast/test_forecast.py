@@ -277,7 +277,7 @@ def test_runs_can_be_tuned_improved_and_compared(tmp_path):
     better = rung.improve(poor, out=tmp_path / "better", rounds=1)
     errors = [one.summary.scores["dev"]["mase"].value for one in (poor, tuned, better)]
     assert max(errors[1:]) < 0.8 * errors[0]
-    assert str(tuned.path) in str(rung.compare(poor, tuned))
+    assert "tuned is better than poor" in str(rung.compare(poor, tuned))
 
 
 @pytest.mark.slow
