@@ -26,6 +26,7 @@ from rung.task import Examples, Raw, Target
 FORECAST, SPREAD, STEP, FIRST_METHOD = range(4)
 METHODS = ("network", "seasonal naive", "exponential smoothing", "seasonal mean", "recent mean")
 _USUAL_BLEND = np.array([0.3, 0.1, 0.5, 0.1, 0.0])
+_MAX_REPEATS = 10
 _TENTHS, _BLENDED_ROWS, _SHRINKAGE = 10, 10_000, 1.0
 _LEVELS = np.concatenate([[1e-4, 1e-3, 0.005], np.arange(1, 100) / 100, [0.995, 0.999, 0.9999]])
 _MIN_CHANGES, _MOSTLY, _PRIOR_MISSES, _MISSES_A_KNOT = 3, 0.5, 20, 150
@@ -98,7 +99,9 @@ class Forecast(Target):
         )
         return replace(examples, truth=truth)
 
-    def calibrate(self, truth: np.ndarray, predictions: np.ndarray) -> Decision:
+    def calibrate(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None = None
+    ) -> Decision:
         """The blend, the quantiles of its misses on dev, and how those grow with the step."""
         from scipy.special import stdtrit
 
@@ -109,6 +112,10 @@ class Forecast(Target):
         misses = misses / np.interp(predictions[:, STEP], knots, spreads)
         # A few misses say little of the tails, so Student's t then has a say in them.
         count = len(misses)
+        if groups is not None:  # Each series counts alike, though it may have ended early in dev.
+            _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+            repeats = np.minimum(np.round(sizes.max() / sizes), _MAX_REPEATS).astype(int)
+            misses = misses.repeat(repeats[places])
         student = stdtrit(max(count // 4, 2), _LEVELS) * np.sqrt(
             np.mean(misses**2) * (1 + 1 / count)
         )
