@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rung.api.runs import Run
     from rung.api.serving import feedback, serve
     from rung.api.stylize import stylize
+    from rung.api.suggesting import suggest
     from rung.api.tuning import tune
     from rung.api.vectors import vectors
     from rung.api.verbs import check, evaluate, export, generate, load, predict, report, train
@@ -44,6 +45,7 @@ __all__ = [
     "report",
     "serve",
     "stylize",
+    "suggest",
     "train",
     "tune",
     "vectors",
@@ -63,6 +65,7 @@ _HOMES = {
     "listen": "api.listening",
     "serve": "api.serving",
     "stylize": "api.stylize",
+    "suggest": "api.suggesting",
     "tune": "api.tuning",
     "vectors": "api.vectors",
 }

@@ -146,6 +146,43 @@ def evaluate(
 
 
 @app.command()
+@with_settings(("encoding", "device"))
+def suggest(
+    run: RunFolder,
+    pool: Annotated[str, Argument(metavar="POOL", help="Examples, of which some have no label.")],
+    *,
+    settings: dict[str, Any],
+    count: Annotated[int, Option(metavar="N", help="How many to choose.")] = 100,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A table, or .json for Label Studio. By default, CSV is printed."
+        ),
+    ] = None,
+    held_out: Annotated[
+        float, Option(metavar="X", help="The share to draw at random, for dev and test.")
+    ] = 0.2,
+    where: Annotated[
+        list[str] | None, Option(metavar="TEST", help="Aim at a slice, as 'age<25'. Repeatable.")
+    ] = None,
+    like: Annotated[
+        str | None, Option(metavar="DATA", help="Aim at examples like these, such as dev's.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same choice.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Choose which examples to label next."""
+    from rung.data.writers import csv_text
+
+    settings |= {"held_out": held_out, "where": where or (), "like": like, "seed": seed}
+    sheet = rung.suggest(run, pool, count, out=out, overwrite=overwrite, **settings)
+    if out is None:
+        put(csv_text(sheet))
+    else:
+        say(f"Wrote {len(sheet):,} examples to {out}. Label them, and train with --labels {out}.")
+
+
+@app.command()
 @with_settings([name for name in TRAIN_FLAGS if name not in TRAINING])
 def check(
     data: Data,

@@ -22,7 +22,7 @@ _MIN_ROWS_FOR_TRAIN_DEV = 50
 class Split:
     """The train, train-dev, dev and test sets, and any cross-validation folds.
 
-    Sorted indices of examples. With ``folds``, ``train`` and ``dev`` are both their union.
+    Sorted indices of examples. With ``folds``, ``dev`` is their union, and ``train`` holds it.
     """
 
     train: np.ndarray

@@ -44,7 +44,9 @@ def list_training(
     Unless the user gives them, the target is the one column in the first of ``usual`` that has any.
     """
     sides = side_columns(settings)
-    if is_pair(medium, source, settings):
+    if isinstance(source, Listing):
+        files, names = source, list(settings.target)
+    elif is_pair(medium, source, settings):
         frame = label_frame(source[1])
         names = list(settings.target) or [name for name in frame if name not in sides]
         files = _list_pair(

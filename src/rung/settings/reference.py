@@ -15,6 +15,7 @@ FLAGS = {
     "model": "NAME",
     "dev": "DATA",
     "test": "DATA",
+    "labels": "FILE",
     "drop": "COL",
     "type": "COL=KIND",
     "encoding": "NAME",

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from rung.settings.forecast import ForecastSettings
 from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
+from rung.settings.places import Folder
 from rung.settings.reading import Reading
 from rung.settings.recipe import (
     Amount,
@@ -75,6 +76,10 @@ class JobSettings(Frozen):
     )
     dev: str | None = about(None, "Your own dev set: data like that which the model will meet.")
     test: str | None = about(None, "Your own test set.")
+    labels: Folder | None = about(
+        None,
+        "A file of corrected and new labels by id, as `rung suggest` writes. It changes no file.",
+    )
     drop: Names = about((), "A column to leave out. Repeat it for several.")
     group: Name | None = about(None, "A column whose equal values stay on one side of each split.")
     time: Name | None = about(None, "A column to split by: train on the past, test on the future.")

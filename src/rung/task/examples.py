@@ -91,6 +91,9 @@ class Raw(Generic[C]):
     inferred: Mapping[str, Any] = field(default_factory=dict)
     ids: np.ndarray | None = None
     errors: Mapping[int, str] = field(default_factory=dict)
+    train_only: np.ndarray | None = None
+    held_out: np.ndarray | None = None
+    """Masks of the examples that were chosen for labelling, and of those drawn to be scored."""
 
     def examples(self) -> "Examples[None]":
         """The examples before they have labels or inputs. Without ids, they are numbered."""

@@ -50,7 +50,16 @@ def read(sources: Sources, settings: Settings) -> tuple[Task, Raw]:
     """Read the data with the task that the settings name, or else with the one that it suits."""
     sources = with_split_files(sources, settings)
     known = settings.task or (sources.prior and sources.prior.task)
+    corrected = None
+    if settings.labels:
+        from rung.inputs.corrections import apply_labels
+
+        kind = known or infer_task(sources.data, settings)
+        corrected = apply_labels(kind, sources, settings)
+        sources, settings = corrected.sources, corrected.settings
+        known = known or (kind if kind != "table" else None)
     name, reader = (known, None) if known else infer_and_read(sources, settings)
     (task := find_task(name)).check_settings(settings)
     raw = (reader or task.read)(sources, settings)
+    raw = corrected.finish(raw) if corrected else raw
     return task, replace(raw, prior=sources.prior, module=sources.module)

@@ -66,6 +66,17 @@ class AlignedLabels:
                 labels[known] = np.argsort(order)[labels[known].astype(np.intp)]
         return truth
 
+    def relabelled(self, run_truth: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """``run_truth`` with the labels of the shared ``truth``. It undoes ``truth``."""
+        if not self.heads:
+            return truth
+        own = run_truth.copy()
+        for labels, source, order in zip(truth.T, self.sources, self.orders, strict=True):
+            own[:, source], known = labels, labels < len(order)
+            if order:
+                own[known, source] = np.array(order)[labels[known].astype(np.intp)]
+        return own
+
     def predictions(self, run_predictions: np.ndarray) -> np.ndarray:
         if not self.heads:
             return run_predictions

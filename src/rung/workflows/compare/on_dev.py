@@ -70,6 +70,10 @@ def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredicti
     """Pair the runs' stored predictions on the dev examples that all of them held out."""
     devs = [Dev.of(labels) for labels in aligned]
     places = reduce(np.intersect1d, (dev.split.places for dev in devs))
+    if corrected := [dev for dev in devs if dev.run.settings.labels]:
+        # Files of labels may add other examples in the same places.
+        names = np.array([dev.ids[dev.positions(places)].astype(str) for dev in corrected])
+        places = places[(names == names[0]).all(axis=0)]
     for index, dev in enumerate(devs):
         for other in devs[:index]:
             if reason := _difference(other, dev):
@@ -89,6 +93,9 @@ def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredicti
         notes.append(Finding("input", "note", "dev", message, "For more, give --data."))
     contents, absent = _contents(devs, places, device)
     sides = [dev.side(places) for dev in devs]
+    if corrected:
+        sides, note = _with_labels_of(corrected[-1], devs, sides)
+        notes += note
     # Each run names a file by the path that it was given. All take the briefest.
     ids = min(
         (dev.ids[dev.positions(places)] for dev in devs), key=lambda names: len(str(names[0]))
@@ -98,13 +105,36 @@ def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredicti
     )
 
 
+def _with_labels_of(
+    judge: Dev, devs: Sequence[Dev], sides: Sequence[Measured]
+) -> tuple[list[Measured], list[Finding]]:
+    """All the sides with the corrected labels of ``judge``, and a note if that changes any."""
+    truth = judge.labels.truth(sides[devs.index(judge)].truth)
+    pairs = [*zip(devs, sides, strict=True)]
+    changed = max(_changed(truth, dev.labels.truth(side.truth)) for dev, side in pairs)
+    message = f"All runs are scored on the labels of {judge.run.name}, with {changed:,} corrected."
+    advice = "If only a model's mistakes were reviewed, the corrections flatter that model."
+    return (
+        [replace(side, truth=dev.labels.relabelled(side.truth, truth)) for dev, side in pairs],
+        [Finding("input", "note", "labels", message, advice)] if changed else [],
+    )
+
+
+def _changed(a: np.ndarray, b: np.ndarray) -> int:
+    """How many examples have other labels in ``b``."""
+    x, y = as_cells(a), as_cells(b)
+    return int(((x != y) & ((x == x) | (y == y))).any(axis=1).sum())
+
+
 def _difference(a: Dev, b: Dev) -> str:
     """Why two runs do not share their dev examples, if they do not.
 
     With the same data and settings of the split, a model may still bring its own folds, and a
     dropped column may make rows identical and so move them. Such runs share what both held out.
     """
-    if not np.array_equal(a.split.source, b.split.source):
+    corrected = any(dev.run.settings.labels for dev in (a, b))
+    extended = corrected and a.run.stored.manifest.data == b.run.stored.manifest.data
+    if (a.split.source != b.split.source)[: 1 if extended else None].any():
         return "they come from other data"
     if not np.array_equal(a.split.places, b.split.places):
         ours, theirs = _splitting(a.run), _splitting(b.run)
@@ -120,8 +150,8 @@ def _difference(a: Dev, b: Dev) -> str:
         and np.count_nonzero(a.split.digests[here] != b.split.digests[there]) > len(places) / 2
     ):
         return "they come from other data"
-    x, y = (as_cells(dev.labels.truth(dev.split.truth[at])) for dev, at in ((a, here), (b, there)))
-    if changed := np.count_nonzero(((x != y) & ((x == x) | (y == y))).any(axis=1)):
+    x, y = (dev.labels.truth(dev.split.truth[at]) for dev, at in ((a, here), (b, there)))
+    if not extended and (changed := _changed(x, y)):
         return f"the labels of {changed:,} of {len(places):,} examples differ"
     return ""
 

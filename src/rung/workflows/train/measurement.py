@@ -90,9 +90,7 @@ def measure(
     A refitted model is measured on test alone. The other rungs are its parent's.
     """
     split, task, examples = outcome.split, prepared.task, prepared.examples
-    train = (
-        split.train if split.folds else sample(split.train, train_sample, prepared.settings.seed)
-    )
+    train = split.dev if split.folds else sample(split.train, train_sample, prepared.settings.seed)
     parts = {"train": train, "train-dev": split.train_dev, "dev": split.dev, "test": split.test}
     rows = {name: part for name, part in parts.items() if len(part)}
     model, raw = refit or outcome.model, {}

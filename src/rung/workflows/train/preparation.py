@@ -26,8 +26,9 @@ from rung.task.all_ranks import train_on_all_ranks
 from rung.tasks.forecast.suggestion import suggest_forecast
 from rung.training.jobs import TrainContext, Trainer
 from rung.workflows.train import sampling
+from rung.workflows.train.labelled_split import read_and_split
 from rung.workflows.train.measured_model import measured_run
-from rung.workflows.train.splitting import Dependence, divide, read_resolved
+from rung.workflows.train.splitting import Dependence
 
 _MAX_CLASSES_AN_EXAMPLE, _FEW_CLASSES = 0.9, 20
 
@@ -105,8 +106,7 @@ def _learned(task: FittedTask) -> Any:
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     """Read the sources, split them, and fit the preprocessing on the training examples."""
     requirements = parse_requirements(settings.require)
-    kind, raw, settings, dependence = read_resolved(sources, settings, tested=tested)
-    divided = divide(raw, settings, dependence, tested=tested)
+    kind, settings, divided = read_and_split(sources, settings, tested=tested)
     raw, groups = divided.raw, divided.units
     split, adapting = sampling.set_aside(divided.split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)

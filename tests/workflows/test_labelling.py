@@ -1,0 +1,207 @@
+"""Choosing what to label, and training on a file of labels."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rung
+from rung import RungError
+from rung.core.records import Head
+from rung.search.active_learning import cluster_centres, margins
+from rung.settings import Settings
+from rung.task import Sources
+from rung.workflows.train.preparation import prepare
+from tests.made_images import class_folders
+
+QUICK = {"model": "mlp", "trials": 1, "hidden": [16], "epochs": 20, "split": "random"}
+
+
+def customers(count, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(count, 2)).round(4), columns=["age", "spend"])
+    return frame.assign(town=rng.choice(["Ayr", "Ely"], count), left=truth_of(frame))
+
+
+def truth_of(frame):
+    return np.where(frame["age"] + frame["spend"] > 0, "yes", "no")
+
+
+def labels_of(prepared):
+    known = prepared.task.target.labelled(prepared.truth)
+    labels = prepared.task.target.label_frame(prepared.truth[known])["label"]
+    return dict(zip(prepared.examples.ids[known].astype(str), labels, strict=True))
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    frame = customers(1000)
+    frame.loc[200:, "left"] = None
+    frame.to_csv(path := tmp_path_factory.mktemp("labelling") / "customers.csv", index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def run(data):
+    return rung.train(data, "left", out=data.parent / "run", **QUICK)
+
+
+def test_centres_come_one_from_each_cluster_and_never_twice():
+    rng = np.random.default_rng(0)
+    blobs = np.repeat(np.arange(6), [200, 100, 50, 20, 10, 5])
+    points = 20 * np.eye(6)[blobs] + rng.normal(size=(len(blobs), 6))
+    assert sorted(blobs[cluster_centres(points, 6, 0)]) == [*range(6)]
+    repeated = cluster_centres(np.eye(3)[[0, 0, 0, 1, 1, 2]], 5, 0)
+    assert len(set(repeated)) == 5 and {*repeated[:3]} == {0, 3, 5}
+
+
+def test_a_margin_is_that_of_the_least_sure_head():
+    heads = [
+        Head("a", "binary", (0, 1)),
+        Head("n", "regression"),
+        Head("b", "multiclass", (1, 2, 3)),
+    ]
+    predictions = np.array([[0.9, 0.1, 7, 0.5, 0.2, 0.3], [0.45, 0.55, 7, 1, 0, 0]])
+    assert margins(heads, predictions) == pytest.approx([0.2, 0.1])
+
+
+def test_it_suggests_unlabelled_rows_near_the_boundary_and_some_at_random(run, data):
+    sheet = rung.suggest(run, data, 50)
+    assert sheet["id"].is_unique and sheet["id"].min() >= 200 and (sheet["label"] == "").all()
+    assert sheet["split"].value_counts().to_dict() == {"train": 40, "held-out": 10}
+    distance = (sheet["age"].astype(float) + sheet["spend"].astype(float)).abs()
+    assert distance[sheet["split"] == "train"].median() < 0.5  # At random it is 0.95.
+    assert (sheet["prediction"] == run.predict(data)["prediction"][sheet["id"]].to_numpy()).all()
+    pd.testing.assert_frame_equal(sheet, rung.suggest(run, data, 50))
+
+
+def test_it_aims_at_a_slice_or_at_examples_like_others(run, data):
+    sheet = rung.suggest(run, data, 20, where=["town=ely", "age>0.5"], held_out=0)
+    assert (sheet["town"] == "Ely").all() and (sheet["age"].astype(float) > 0.5).all()
+    like = customers(2000, seed=1).query("age < -1")
+    assert (rung.suggest(run, data, 20, like=like, held_out=0)["age"].astype(float) < -0.3).all()
+    for where, words in ("town>3", "categories"), ("age>x", "compare"), ("age>99", "No unlabelled"):
+        with pytest.raises(RungError, match=words):
+            rung.suggest(run, data, where=where)
+
+
+@pytest.mark.parametrize("pool", ["the data", "another file", "in memory"])
+def test_labelled_suggestions_are_trained_on_and_only_the_random_ones_scored(run, data, pool):
+    others = customers(300, seed=2).drop(columns="left")
+    others.to_csv("others.csv", index=False)
+    source = {"the data": data, "another file": "others.csv", "in memory": others}[pool]
+    rung.suggest(run, source, 60, out="next.csv")
+    sheet, before = pd.read_csv("next.csv"), data.read_bytes()
+    sheet.assign(label=truth_of(sheet)).to_csv("next.csv", index=False)
+    prepared = prepare(Sources(data), Settings(target="left", labels="next.csv", split="random"))
+    split, cells = prepared.split, prepared.task.input.metadata(prepared.examples, np.arange(1))
+    scored = np.union1d(split.dev, split.test)
+    assert len(np.union1d(split.train, scored)) == 260 and len(scored) == 212
+    rows = np.setdiff1d(split.train, scored)
+    cells = prepared.task.input.metadata(prepared.examples, rows)
+    chosen = sheet[sheet["split"] == "train"]
+    assert sorted(cells["age"]) == pytest.approx(sorted(chosen["age"]), abs=1e-4)
+    assert [*prepared.task.target.label_frame(prepared.truth[rows])["label"]] == [*truth_of(cells)]
+    again = rung.train(data, "left", labels="next.csv", **QUICK)
+    assert again.ladder[1].examples == len(split.dev) and data.read_bytes() == before
+    assert not {*rung.suggest(again, source, 200)["id"]} & {*sheet["id"]}
+    with pytest.raises(RungError, match="edited"):
+        rung.suggest(run, source, out="next.csv")
+
+
+def test_a_correction_changes_one_label_and_the_last_one_counts(data):
+    Path("fixes.csv").write_text("ID,left\n3,maybe\n4,\n5,no\n5,yes\n700,no\n")
+    before = labels_of(prepare(Sources(data), Settings(target="left")))
+    after = labels_of(prepare(Sources(data), Settings(target="left", labels="fixes.csv")))
+    assert after == before | {"3": "maybe", "5": "yes", "700": "no"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("row,label\n1,yes\n", "no column id"),
+        ("id,answer\n1,yes\n", "no column 'left' or 'label'"),
+        ("id,label\n1,\n", "No row"),
+        ("id,label\n5000,yes\n", "lacks: '5000'"),
+    ],
+)
+def test_a_bad_file_of_labels_is_refused(data, text, words):
+    Path("fixes.csv").write_text(text)
+    with pytest.raises(RungError, match=words):
+        rung.check(data, "left", labels="fixes.csv")
+
+
+def test_photos_take_corrections_and_new_labels_by_their_paths():
+    class_folders(root := Path("photos"), 30)
+    before = labels_of(prepare(Sources(root), Settings()))
+    (first, old), *_, (moved, label) = before.items()
+    (root / "unlabelled").mkdir()
+    Path(moved).rename(new := "photos/unlabelled/new.png")
+    Path("fixes.csv").write_text(f"id,label\n{first},{label}\n{new},{old}\n")
+    del before[moved]
+    after = labels_of(prepare(Sources(root), Settings(labels="fixes.csv")))
+    assert old != label and after == before | {first: label, new: old}
+
+
+def test_a_folder_of_texts_takes_corrections():
+    labels = {f"{kind}/{n}.txt": kind for n in range(15) for kind in ("ham", "spam")}
+    for name in labels:
+        Path("mail", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("mail", name).write_text(f"this is the message called {name}")
+    Path("labels.csv").write_text("id,label\nham/3.txt,spam\n")
+    after = labels_of(prepare(Sources("mail"), Settings(task="text", labels="labels.csv")))
+    assert after == labels | {"ham/3.txt": "spam"}
+
+
+def test_label_studios_tasks_come_back_as_labels(run, data, call):
+    assert call("suggest", run.path, data, "--count", 12, "--out", "tasks.json")[0] == 0
+    tasks = json.loads(Path("tasks.json").read_text())
+    result = {"from_name": "label", "type": "choices", "value": {"choices": ["yes"]}}
+    export = [
+        task | {"id": n, "annotations": [{"result": [result]}]} for n, task in enumerate(tasks)
+    ]
+    Path("export.json").write_text(json.dumps(export))
+    after = labels_of(prepare(Sources(data), Settings(target="left", labels="export.json")))
+    assert len(after) == 212 and {after[str(task["data"]["example"])] for task in tasks} == {"yes"}
+
+
+def sides_of(prepared):
+    split, ids = prepared.split, prepared.examples.ids.astype(str)
+    parts = {
+        "train": split.train,
+        "dev": split.dev,
+        "test": split.test,
+        **dict(enumerate(split.folds)),
+    }
+    return {name: part for part, rows in parts.items() for name in ids[rows]}
+
+
+@pytest.mark.parametrize("settings", [{}, {"folds": 0}, {"group": "shop"}])
+def test_no_correction_or_new_label_moves_an_example(settings):
+    frame = customers(900).assign(shop=np.arange(900) % 300)
+    frame.assign(left=frame["left"][:400]).to_csv("data.csv", index=False)
+    flipped = frame["left"].map({"yes": "no", "no": "yes"})
+    sides = [sides_of(prepare(Sources("data.csv"), Settings(target="left", **settings)))]
+    for count in (600, 900):
+        labels = pd.concat([flipped[:60], frame["left"][400:count]]).sample(frac=1, random_state=0)
+        labels.rename_axis("id").to_csv("labels.csv")
+        given = Settings(target="left", labels="labels.csv", **settings)
+        sides.append(sides_of(prepare(Sources("data.csv"), given)))
+        assert len(sides[-1]) == count and sides[-2].items() <= sides[-1].items()
+    assert 0.12 < np.mean([part == "test" for part in sides[-1].values()]) < 0.28
+    if "group" in settings:
+        assert all(part == sides[-1][str(int(row) % 300)] for row, part in sides[-1].items())
+
+
+def test_runs_before_and_after_corrections_are_compared_on_the_corrected_labels():
+    frame = customers(600)
+    wrong = frame["left"].mask(frame["age"] > 0.8, "no")
+    frame.assign(left=wrong).to_csv("data.csv", index=False)
+    frame["left"].rename_axis("id").to_csv("labels.csv")
+    before = rung.train("data.csv", "left", out="before", **QUICK)
+    after = rung.train("data.csv", "left", labels="labels.csv", out="after", **QUICK)
+    comparison = rung.compare(before, after)
+    assert comparison.verdict.best == "after"
+    assert any("labels of after" in finding.message for finding in comparison.findings)
