@@ -16,13 +16,13 @@ from rung.data.label_file import CHOSEN, ID, IN_MEMORY, LABEL, RANDOM, SOURCE, S
 from rung.data.reading import level_key
 from rung.data.table import find_column
 from rung.run.folder import MEASURED
-from rung.workflows.train import fingerprint
 from rung.search import active_learning
 from rung.search.active_learning import CANDIDATES, MAX_CLUSTERED
 from rung.targets.structured import SelfSupervised
 from rung.task import Examples
 from rung.workflows.predict.embeddings import embed, is_embeddable
 from rung.workflows.predict.inference import Predictor, readable_rows
+from rung.workflows.train import fingerprint
 from rung.workflows.train.measurement import sample
 from rung.workflows.train.pipeline import place
 

@@ -22,6 +22,8 @@ from rung.data.trees import File, Member, check_unpacked, open_archive
 from rung.settings import Reading
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932", "cp949"]
+"""A table's few words cannot tell one single-byte code page from another, so only one is here."""
 SAMPLE_BYTES = 1 << 22
 _TEXT_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".psv", ".txt", ".text", ".md", ".json", ".jsonl", ".ndjson"),
@@ -115,7 +117,9 @@ def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
 
     if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
         sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
-    matches = from_bytes(sample, threshold=math.inf, preemptive_behaviour=False)
+    matches = from_bytes(
+        sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
     # With no threshold, valid UTF-8 is always a match. Its rank is only its likeness to prose.
     if any(match.encoding in ("ascii", "utf_8") for match in matches):
         return "utf-8"
