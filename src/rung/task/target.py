@@ -50,7 +50,9 @@ class Target(ABC):
         """The classes and numbers that are predicted. Structured targets have none."""
         return ()
 
-    def calibrate(self, truth: np.ndarray, predictions: np.ndarray) -> Decision | None:
+    def calibrate(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
+    ) -> Decision | None:
         """A calibration of its own, fitted on these dev examples, in place of that of its heads."""
         return None
 

@@ -24,7 +24,7 @@ def fit_calibration(fitted: Fitted) -> FittedDecision:
 def _fit(fitted: Fitted) -> FittedDecision:
     settings, answers = fitted.prepared.settings, fitted.prepared.task.target
     dev, requirements = fitted.measured(answers)["dev"], parse_requirements(settings.require)
-    if decision := answers.calibrate(dev.truth, dev.predictions):
+    if decision := answers.calibrate(dev.truth, dev.predictions, dev.groups):
         return FittedDecision(decision, (), (), "", {})
     if answers.has_threshold:
         return fit_score_threshold(answers, dev, requirements)
