@@ -140,7 +140,7 @@ def of_commands(command, words="rung"):
 
 def choices(hint):
     if get_origin(hint) is Literal:
-        return list(get_args(hint))
+        return list(map(str, get_args(hint)))
     return [choice for part in get_args(hint) for choice in choices(part)]
 
 
