@@ -25,6 +25,7 @@ from benchmarks.floors import Bench, Figure
 RATE, TEST_TAKES = 8000, range(5)
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 TRIGGER, MAX_FALSE_ALARMS, IN_TIME = 7, 10, (-0.5, 1.0)
+FROM_SCRATCH = ("--set", "pretrained=false")
 UNSEEN_NOISE = ("chainsaw", "fire", "sea")
 """No recording of these kinds is given to rung."""
 
@@ -84,8 +85,8 @@ def digits(bench: Bench) -> Iterator[Figure]:
     clips = _clips(bench)
     known, test = clips[~clips["test"]], clips[clips["test"]]
     tables = _table(bench, "known", known), "--test", _table(bench, "test", test)
-    run, seconds = bench.train("digits", *tables)
-    yield Figure("FSDD, takes 0 to 4: accuracy", _accuracy(run, test), seconds, 0.975)
+    run, seconds = bench.train("digits", *tables, *FROM_SCRATCH)
+    yield Figure("FSDD from scratch, takes 0 to 4", _accuracy(run, test), seconds, 0.975)
 
 
 def speakers(bench: Bench) -> Iterator[Figure]:
@@ -276,7 +277,9 @@ def mismatch(bench: Bench) -> Iterator[Figure]:
     dev = _noisy(bench, "street", clips[clips["take"].between(5, 9)])
     test = _noisy(bench, "street", clips[clips["test"]])
     sets = "--dev", _table(bench, "noisy-dev", dev), "--test", _table(bench, "noisy-test", test)
-    run, seconds = bench.train("clean", _table(bench, "clean", clips[clips["take"] > 9]), *sets)
+    run, seconds = bench.train(
+        "clean", _table(bench, "clean", clips[clips["take"] > 9]), *sets, *FROM_SCRATCH
+    )
     named = run.findings[0].kind == "mismatch"
     yield Figure("Clean training, noisy dev: the first finding is mismatch", named, seconds, 1)
     yield Figure("  error on the test takes", clean := 1 - _accuracy(run, clips[clips["test"]]), 0)

@@ -16,22 +16,42 @@ from rung.inputs.sound.whole import FRAMES_AT_ONCE, MODELS, ClipInput
 from rung.models import budgets, planning
 from rung.models.planner import Planner, Shape
 from rung.models.supervised import Supervised
-from rung.models.transfer import Transfer, TransferDefaults
+from rung.models.transfer import Transfer, TransferDefaults, unfrozen
 from rung.nets.sound.networks import ClipNet
-from rung.settings import Recipe
+from rung.settings import Recipe, Settings
+from rung.targets.labels import Targets
 from rung.task import Examples, Plan
 from rung.training.devices import inference_on
 from rung.training.jobs import TrainContext
 
-_AUGMENTATIONS, _TUNING_EPOCHS = ("noise_clips", "noise_share", "snr", "speed"), (2, 10)
+_NEED_TUNING = ("finetune_epochs", "noise_clips", "noise_share", "snr", "speed")
+_TUNING_EPOCHS = (2, 10)
+_HEADS = (
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 3.0},
+    {"hidden": (), "learning_rate": 3e-4, "weight_decay": 3.0},
+    {"hidden": (128,), "learning_rate": 1e-3, "weight_decay": 3.0, "dropout": 0.3},
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
+)
 _SPARSE, _SPARSE_PENALTIES = {"learning_rate": 0.01, "weight_decay": 0.0}, (0.03, 0.003)
 _SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
+
+
+def tunes(settings: Settings) -> bool:
+    """Whether the encoder is fine-tuned. Augmentation has no effect on frozen features."""
+    if settings.frozen or settings.finetune_epochs == 0:
+        return False
+    return unfrozen(settings) or any(map(settings.given().get, _NEED_TUNING))
+
+
+def _smoothing(target: Targets) -> float:
+    return 0.1 * any(head.width > 2 for head in target.heads)
 
 
 class AudioTransfer(Transfer[ClipInput]):
     """Heads on a frozen speech encoder.
 
-    Its features are computed once, so a run that asks for augmentation also fine-tunes it.
+    With more features than clips, smoothed labels bring a head near least squares, which holds up
+    better on new speakers than plain cross-entropy does.
     """
 
     min_dev_rows = 64
@@ -51,13 +71,15 @@ class AudioTransfer(Transfer[ClipInput]):
         assert self.input.pretrained is not None
         settings, rows = self.settings, planner.rows
         work = budgets.WORK * budgets.compute(settings)
+        common: dict[str, Any] = {"model": self.input.pretrained.name, "pretrained": True}
         tuning = {"learning_rate": 2e-4, "batch_size": budgets.batch_size(rows, 32)}
         return TransferDefaults(
-            {"model": self.input.pretrained.name, "pretrained": True},
+            common | {"label_smoothing": _smoothing(self.target)},
             lambda epochs: self.input.usual() | tuning,
-            not settings.frozen and any(map(settings.given().get, _AUGMENTATIONS)),
+            tunes(settings),
             lambda operations: float(np.clip(round(work / rows / operations), *_TUNING_EPOCHS)),
             3 * _TUNING_EPOCHS[1],
+            heads=_HEADS,
         )
 
 
@@ -80,7 +102,7 @@ class AudioCnn(Supervised[ClipInput]):
                 "batch_size": budgets.batch_size(rows // 2, 64),
                 "learning_rate": 0.005,
                 "dropout": 0.1,
-                "label_smoothing": 0.1 * any(head.width > 2 for head in heads),
+                "label_smoothing": _smoothing(self.target),
                 "time_shift": 0.1,
             }
 

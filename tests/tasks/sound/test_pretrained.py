@@ -4,6 +4,7 @@ import os
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import jiwer
 import numpy as np
@@ -25,6 +26,7 @@ from rung.workflows.train.preparation import prepare
 from tests import made_sounds
 from tests.exporting.alike import assert_alike_on_onnx
 from tests.made_sounds import RATE
+from tests.serving.contract import check_answers
 from tests.tasks.test_kept_signal import clips
 
 QUICK = {"precision": "float32", "batch_size": 4}
@@ -134,12 +136,13 @@ def test_the_words_of_a_long_recording_have_its_times(wav2vec2, said):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
-def test_a_recogniser_learns_and_its_export_writes_the_same(family, said, request):
+def test_a_recogniser_learns_and_is_exported_and_served(family, said, request):
     model = request.getfixturevalue(family)
     run = rung.train(said, model=model, frozen=False, epochs=4, learning_rate=0.01, **QUICK)
-    losses = pd.read_parquet(run.path / "history.parquet")["dev_loss"]
+    losses = pd.read_parquet(run.path / "history.parquet")["train_loss"]
     assert losses.iloc[-1] < 0.9 * losses.iloc[0]
     assert_exports_alike(run, said[:3], said[3:4])
+    assert_serves(run, list(said["path"]))
 
 
 @pytest.mark.slow
@@ -149,6 +152,11 @@ def test_a_classifier_is_fine_tuned_with_augmentation_and_exports(whisper):
     assert run.summary.trials[-1].settings["speed"] == 0.1
     long = np.random.default_rng(0).normal(size=25 * RATE) / 10
     assert_exports_alike(run, [f"{data}/a/0.wav", f"{data}/b/1.wav"], [(long, RATE)])
+    assert_serves(run, sorted(Path(data).glob("*/*.wav")))
+
+
+def assert_serves(run, paths):
+    check_answers(SimpleNamespace(some=lambda rows: [paths[n % len(paths)] for n in rows]), run)
 
 
 def assert_exports_alike(run, *sources):

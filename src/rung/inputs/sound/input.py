@@ -27,7 +27,7 @@ from rung.nets.sound.hub import SpeechConfig
 from rung.settings import Recipe
 from rung.task import Examples, Extras, Input
 
-_AT_ONCE, _COMPARED = 32, 1000
+_AT_ONCE, _COMPARED, _LOUDEST = 32, 1000, 1e6
 _STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
 
 
@@ -124,8 +124,9 @@ class SoundInput(Input[Clips]):
         return augment.augment_waveform(clips.samples[row], recipe, self.noise, rng)
 
     def for_pretrained(self, samples: np.ndarray) -> np.ndarray:
-        """The samples at the pretrained model's rate."""
+        """The samples at the pretrained model's rate. A file of floats may hold any number."""
         assert self.pretrained is not None
+        samples = np.nan_to_num(samples).clip(-_LOUDEST, _LOUDEST)
         return resample(Recording(samples, self.mel.rate), self.pretrained.rate)
 
     def inference_size(self, device: str) -> int:

@@ -16,6 +16,7 @@ from rung.task import PriorRun, settings_checks
 
 ON_SPECTROGRAMS = ("channels", "mels", "time_shift", "time_mask", "frequency_mask", "equalizer")
 """Settings of rung's own spectrograms and networks. A pretrained model makes its own."""
+_OF_TUNING = ("finetune_epochs", "frozen", "adapter_rank")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class ModelChoice:
                 lambda: self._fetch(self.default, prior), settings, self.cost
             )
         if published is None:
-            settings_checks.refuse(settings, ("finetune_epochs", "frozen"), "training from scratch")
+            settings_checks.refuse(settings, _OF_TUNING, "training from scratch")
             return None, notes
         unfit = ["model"] if model in self.scratch_models else []
         settings_checks.refuse(settings, [*unfit, *self.scratch_settings], "a pretrained model")

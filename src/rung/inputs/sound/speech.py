@@ -27,7 +27,7 @@ _CHOICE = ModelChoice(
     "openai/whisper-base",
     SpeechConfig.of_recogniser,
     CELLS,
-    (*ON_SPECTROGRAMS, "hidden", "tokens", "vocabulary", "bidirectional", "truncate"),
+    (*ON_SPECTROGRAMS, "hidden", "dropout", "tokens", "vocabulary", "bidirectional", "truncate"),
     "From scratch, anything but a few dozen words needs many hours of speech.",
 )
 

@@ -35,7 +35,7 @@ MODELS = ("cnn",)
 FRAMES_AT_ONCE = 6000
 _BLOCK_FRAMES, _BLOCKS_A_PIECE, _BLOCKS_AT_ONCE = 10, 100, 300
 """An encoder hears a clip as whole blocks of 0.1 s, in even pieces of up to 10 s."""
-_CHOICE = ModelChoice(
+CHOICE = ModelChoice(
     "openai/whisper-tiny",
     SpeechConfig.of_encoder,
     MODELS,
@@ -49,6 +49,14 @@ _PIECES = (
     "the last piece with zeros. That is `samples`.",
 )
 _LEVELS = "`levels` is of the clip at `rate`, padded with `silence` to 10 frames for each block."
+
+
+@dataclass(frozen=True, eq=False)
+class ClipFiles:
+    """The clips of all sources, and the ``pretrained`` model that is to hear them, if any."""
+
+    dataset: AudioDataset
+    pretrained: SpeechConfig | None
 
 
 @dataclass(frozen=True)
@@ -73,19 +81,19 @@ class ClipInput(SoundInput, PretrainedInput[Clips]):
     @classmethod
     def fit(
         cls,
-        raw: Raw[AudioDataset],
+        raw: Raw[ClipFiles],
         examples: Examples,
         train: np.ndarray,
         target: Targets,
         settings: Settings,
     ) -> tuple[Self, Examples[Clips]]:
-        mel, heads, truth = raw.content.mel, target.heads, examples.truth
-        clips = raw.content.clips(mel, [*raw.targets, *settings.drop])
-        fitted = Preprocessing.fit(clips, heads, truth, train, settings, raw.prior)
-        pretrained, notes = _CHOICE.choose(settings, prior := raw.prior)
+        dataset, pretrained, prior = raw.content.dataset, raw.content.pretrained, raw.prior
+        mel, heads, truth = dataset.mel, target.heads, examples.truth
+        clips = dataset.clips(mel, [*raw.targets, *settings.drop])
+        fitted = Preprocessing.fit(clips, heads, truth, train, settings, prior)
         losses = fitted.losses(clips, heads, truth, train, pretrained is None)
         input = cls(settings, mel, fitted.window, fitted.loudness, pretrained=pretrained)
-        input, examples = input.with_noise(examples.with_inputs(clips, *notes, *losses), train)
+        input, examples = input.with_noise(examples.with_inputs(clips, *losses), train)
         if pretrained is None:
             return input, examples
         backbone = input._fresh_backbone()

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from torch import nn
@@ -21,6 +21,7 @@ from rung.data.text.tokens import UNSPACED
 from rung.inputs.sound import windows
 from rung.inputs.sound.speech import SpeechInput
 from rung.models import budgets
+from rung.models.generators import ADAPTER_RANK
 from rung.models.planner import Planner, Schedule, Shape
 from rung.nets.adapters import add_adapters, merge_adapters
 from rung.nets.hub import HubModule, storable_state
@@ -34,7 +35,7 @@ from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.rng import seeded
 
 UNTUNED = "the untuned model"
-_RANK, _BATCH, _EPOCHS, _WINDOWS_AT_ONCE = 16, 8, 3, 256
+_BATCH, _EPOCHS, _MIN_STEPS, _WINDOWS_AT_ONCE = 8, 3, 100, 256
 _TUNING = {"learning_rate": 5e-4, "weight_decay": 0.01, "warmup": 0.1, "clip_norm": 1.0}
 _CONFIRMATION = 1.645
 """Standard errors: a one-sided test at 5%. A few clips may favour the worse model by chance."""
@@ -100,8 +101,8 @@ class PretrainedRecogniser(Model[SpeechInput, Transcripts]):
         """Transcribe windows. No result depends on the other windows."""
 
     @abstractmethod
-    def choose_trained(self, network: Any) -> None:
-        """Change which parameters train, once all dense layers have adapters."""
+    def loss_of(self, network: Any) -> nn.Module:
+        """The objective. It settles what trains, once all dense layers have adapters."""
 
     @classmethod
     def fit(
@@ -151,10 +152,17 @@ class PretrainedRecogniser(Model[SpeechInput, Transcripts]):
         trainable = self.input.units(examples.inputs, split.train)
         if settings.frozen or settings.finetune_epochs == 0 or not len(trainable):
             return Plan((untuned,), (1.0,), train_sample=len(split.dev), probing=probing)
-        limits = {"max_epochs": _EPOCHS, "epoch_limit": _EPOCHS, "max_timed_epochs": 3 * _EPOCHS}
-        schedule = Schedule(recipe, min_epochs=0, whole_epochs=False, probing=probing)
-        planner = Planner(self, examples, split, seconds, train_context)
-        plan = planner.plan(replace(schedule, **limits))  # type: ignore[arg-type]
+        schedule = Schedule(
+            recipe,
+            min_epochs=0,
+            min_steps=_MIN_STEPS,
+            max_epochs=_EPOCHS,
+            epoch_limit=_EPOCHS,
+            max_timed_epochs=3 * _EPOCHS,
+            whole_epochs=False,
+            probing=probing,
+        )
+        plan = Planner(self, examples, split, seconds, train_context).plan(schedule)
         epochs = settings.finetune_epochs
         tuned = tuple(r.changed(epochs=epochs or r.epochs) for r in plan.candidates)
         plan = replace(plan, candidates=tuned, train_sample=max(len(split.dev), 32))
@@ -168,12 +176,14 @@ class PretrainedRecogniser(Model[SpeechInput, Transcripts]):
         return self.build()
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:
-        network = deepcopy(job.initial or self.untuned)
-        assert isinstance(network, HubModule)
-        if not job.recipe.frozen:
-            add_adapters(network, _RANK)
-            self.choose_trained(network)
-        return network
+        assert self.untuned is not None
+        return deepcopy(self.untuned)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        """This also adds the adapters, so a network that is trained further is set up alike."""
+        with seeded(self.settings.seed, "cpu"):
+            add_adapters(cast(HubModule, network), self.settings.adapter_rank or ADAPTER_RANK)
+        return self.loss_of(network)
 
     def train(
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
@@ -183,11 +193,8 @@ class PretrainedRecogniser(Model[SpeechInput, Transcripts]):
             if job.recipe.frozen or not len(self.input.units(examples.inputs, job.rows)):
                 yield TrainResult(job, self.untuned, ())
                 continue
-            with seeded(job.seed, "cpu"):
-                initial = job.initial and self.init_model(examples, job)
-            for result in super().train(examples, train_context, [replace(job, initial=initial)]):
-                assert isinstance(result.network, HubModule)
-                merge_adapters(result.network)
+            for result in super().train(examples, train_context, [job]):
+                merge_adapters(cast(HubModule, result.network))
                 yield result
 
     def samples(

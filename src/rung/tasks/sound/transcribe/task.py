@@ -22,6 +22,8 @@ from rung.tasks.sound.transcribe.whisper import WhisperModel
 def read_speech(sources: Sources, settings: Settings) -> Raw[AudioDataset]:
     """Read the clips, with their tables of transcripts."""
     check_channels(settings)
+    if settings.adapter_rank == 0:
+        raise RungError("A recogniser is fine-tuned through adapters: give them a rank above 0.")
     if settings.loss != "auto" or (settings.ensemble or 1) > 1:
         raise RungError("A transcriber is one network with its own loss: drop loss and ensemble.")
     usual = (TRANSCRIPTS, LABEL_COLUMNS)
@@ -60,6 +62,7 @@ TASK = Task(
     {
         *("target", "drop", "group", "channels", *groups.SOUND, *groups.TRANSFER),
         *("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width"),
+        "adapter_rank",
     }
     - {"clip_seconds"},
     at_prediction={"beam_width"},

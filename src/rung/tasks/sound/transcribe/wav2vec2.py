@@ -37,11 +37,9 @@ class Wav2Vec2Model(PretrainedRecogniser):
     def build(self) -> CtcRecogniser:
         return CtcRecogniser(self.published)
 
-    def choose_trained(self, network: CtcRecogniser) -> None:
+    def loss_of(self, network: CtcRecogniser) -> nn.Module:
         network.body.freeze_feature_encoder()
         network.body.lm_head.requires_grad_(True)
-
-    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return CtcLoss(network)
 
     def batch(

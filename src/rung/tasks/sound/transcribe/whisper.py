@@ -177,10 +177,8 @@ class WhisperModel(PretrainedRecogniser):
         network.expect(self.config.language, prior, numerals)
         return network
 
-    def choose_trained(self, network: Whisper) -> None:
+    def loss_of(self, network: Whisper) -> nn.Module:
         network.body.model.encoder.requires_grad_(False)
-
-    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return WhisperLoss(network)
 
     def batch(
