@@ -8,7 +8,7 @@ import pytest
 
 from rung.core.errors import RungError
 from rung.data.images import IMAGES, decode
-from rung.data.media.layouts import holds
+from rung.data.media.layouts import holds, unused_files_notes
 from rung.data.sound.medium import SOUND
 from rung.inputs.file_dataset import list_labelled, list_training, list_unlabelled
 from rung.settings import Settings
@@ -100,6 +100,36 @@ def test_kaggle_s_ids_name_the_files_of_their_own_split(folder, table, train, te
 def test_a_table_is_not_taken_for_images_that_merely_lie_beside_it(folder):
     table = "id,stars\n" + "".join(f"{number},{number % 4}\n" for number in range(40))
     assert not holds(IMAGES, folder(images("images/{}.png") | {"t.csv": table}) / "t.csv", SETTINGS)
+
+
+def numbered(folder, header, row):
+    table = f"{header}\n" + "".join(row.format(n, 3 - n, LABELS[n]) + "\n" for n in range(4))
+    return folder(images("images/{}.png") | {"t.csv": table}) / "t.csv"
+
+
+@pytest.mark.parametrize("target", [(), ("y",)])
+def test_numbers_that_any_numbered_images_would_match_leave_a_table_a_table(folder, target):
+    settings = Settings(target=target)
+    path = numbered(folder, "age,y", "{0},{2}")
+    assert not holds(IMAGES, path, settings) and not unused_files_notes(IMAGES, path, settings)
+    path = numbered(folder, "age,customer_id,y", "{1},{0},{2}")
+    assert not holds(IMAGES, path, settings)
+    (note,) = unused_files_notes(IMAGES, path, settings)
+    assert "--set image_column=customer_id" in note.advice
+    assert holds(IMAGES, path, settings.changed(image_column="customer_id"))
+    assert holds(IMAGES, path, settings.changed(drop=("age",)))
+
+
+def test_the_key_names_the_files_and_a_note_says_so(folder):
+    path = numbered(folder, "age,id,label", "{1},{0},{2}")
+    files, _ = list_training(IMAGES, path, Settings(target="label"))
+    assert shades(files) == [1, 2, 3, 4] and "column 'id'" in files.notes[-1].message
+
+
+def test_ids_that_are_no_bare_numbers_name_files_beside_other_columns(folder):
+    table = "isic_id,age,label\n" + "".join(f"IS_{n},{n},{LABELS[n]}\n" for n in range(4))
+    source = folder(images("train/IS_{}.png") | {"train.csv": table}) / "train.csv"
+    assert read(source, target="label") == rows()
 
 
 def test_a_table_of_paths_needs_no_header(folder):

@@ -1,6 +1,7 @@
 """A table's first rows, by which rung tells whether it names or holds images or sound."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,11 +13,17 @@ import pandas as pd
 from rung.core.errors import RungError
 from rung.data.media.medium import Medium
 from rung.data.reading.cells import format_cell
+from rung.data.reading.kinds import words_of
 from rung.data.reading.sources import first_rows
 from rung.data.trees import File
 from rung.settings import Reading
 
 _ID_COLUMNS = 20
+_FILE_WORD = re.compile(
+    "(?:image|img|photo|pic(?:ture)?|frame|scan|audio|sound|clip|wav|recording|file)s?"
+    "(?:id|name|path)?|fname|path"
+)
+_KEY_WORD = re.compile("id|key|uu?id|guid|hash|name|sku|(?:item|sample|object|row)id")
 _OF_THE_FILE = ("encoding", "separator", "header", "sheet", "max_columns", "max_archive_mb")
 
 
@@ -62,9 +69,23 @@ class Head:
         columns = (self.texts(name) for name in self.names[:_ID_COLUMNS])
         return any(are_ids(ids) for ids in columns if 2 * len(set(ids)) > len(ids) > 2)
 
+    def key_column(self, are_ids: Callable[[list[str]], bool]) -> str | None:
+        """A column with no repeats that is named as a key or a file, and has the ids of files."""
+        for name in sorted(self.names[:_ID_COLUMNS], key=key_rank, reverse=True):
+            ids = [*filter(None, self.texts(name))]
+            if key_rank(name) and len(set(ids)) == len(ids) > 2 and are_ids(ids):
+                return name
+        return None
+
     def files(self, medium: Medium) -> list[str]:
         """The columns that name or hold files."""
         return list(dict.fromkeys([*self.embedded(medium), *self.paths(medium)]))
+
+
+def key_rank(name: str) -> int:
+    """2 for a column named as a file, as ``image_id`` is; 1 for one named as a key; else 0."""
+    words = words_of(name)
+    return 2 if any(map(_FILE_WORD.fullmatch, words)) else int(any(map(_KEY_WORD.fullmatch, words)))
 
 
 def is_text(cell: Any) -> bool:

@@ -13,12 +13,13 @@ import pandas as pd
 from rung.core.errors import RungError, listing, shell_quote
 from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, Classes, find_classes
-from rung.data.media.head import read_head
+from rung.data.media.head import Head, read_head
 from rung.data.media.listing import LABEL, Listing, label_table, make_listing
 from rung.data.media.locating import Home, part_of_table
 from rung.data.media.medium import Medium
 from rung.data.media.names import list_by_names
-from rung.data.media.paths import join_tables, list_table
+from rung.data.media.paths import SPLIT_COLUMNS, join_tables, list_table
+from rung.data.reading import level_key
 from rung.data.reading.sources import PARQUET, is_table, is_table_name
 from rung.data.reading.streams import format_suffix
 from rung.data.table import Table, find_column
@@ -32,7 +33,7 @@ from rung.data.trees import (
     open_tree,
     printable,
 )
-from rung.settings import Reading
+from rung.settings import Reading, Settings
 
 LABEL_COLUMNS = {"label", "labels", "class", "target", "category", "choice", "choices"}
 MAX_TABLES = 20
@@ -71,7 +72,44 @@ def _names_files(medium: Medium, path: Path, reading: Reading) -> bool:
     if format_suffix(path) == ".json" and not is_table(path):
         return False
     head = read_head(path, reading)
-    return bool(head.files(medium)) or head.has_ids(home.lie_beside)
+    if head.files(medium):
+        return True
+    key = head.key_column(home.lie_beside)
+    return key is not None and not _stands_alone(head, key, reading)
+
+
+def _stands_alone(head: Head, key: str, reading: Reading) -> bool:
+    """Whether a table has inputs of its own, and ids that any numbered files would match."""
+    if not all(cell.isdecimal() for cell in head.texts(key) if cell):
+        return False
+    settings = reading if isinstance(reading, Settings) else Settings()
+    roles = (key, *settings.target, *settings.drop, settings.group, settings.weight)
+    taken = {*map(level_key, roles), *SPLIT_COLUMNS}
+    others = [name for name in head.names if level_key(name) not in taken]
+    # A very wide table's head has no cells of its numbers.
+    varying = sum(len(set(head.texts(name))) != 1 for name in others)
+    return varying > (0 if settings.target else 1)
+
+
+def unused_files_notes(medium: Medium, source: Any, reading: Reading) -> list[Finding]:
+    """For a table that is read as a table: how to use the files that its ids may name."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    if not (path := Path(source).expanduser()).is_file():
+        return []
+    home = Home.of(medium, Folder(path.parent), path.name)
+    if not home.has_files_beside or not (
+        key := read_head(path, reading).key_column(home.lie_beside)
+    ):
+        return []
+    message = (
+        f"The column {key!r} of {path} matches the names of {medium.noun}s beside it. They are "
+        "not used, since the table has inputs of its own."
+    )
+    advice = (
+        f"To learn from the {medium.noun}s instead: --set {shell_quote(f'{medium.column}={key}')}"
+    )
+    return [Finding("input", "note", str(path), message, advice)]
 
 
 def list_files(

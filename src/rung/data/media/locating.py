@@ -114,6 +114,10 @@ class Home:
         """
         return _are_among(cells, self._names_beside)
 
+    @property
+    def has_files_beside(self) -> bool:
+        return bool(self._names_beside)
+
     def lie_within(self, cells: Iterable[str]) -> bool:
         """Whether most cells are the ids of files anywhere in the tree."""
         return _are_among(cells, self._names)

@@ -14,7 +14,7 @@ import pandas as pd
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN
-from rung.data.media.head import Head, content_in, path_in, read_head
+from rung.data.media.head import Head, content_in, key_rank, path_in, read_head
 from rung.data.media.listing import Absent, Listing, make_listing
 from rung.data.media.locating import Home, part_of_table
 from rung.data.reading import level_key, read_table
@@ -82,6 +82,12 @@ def list_table(
         for row, (name, file) in enumerate(zip(ids, files, strict=True))
     ]
     part, split, notes = given_split(table, ids, cells)
+    if column not in head.files(medium):
+        message = (
+            f"The {medium.noun}s are those that the column {column!r} of {table.source} names."
+        )
+        advice = f"For another column, use --set {medium.column}=COL. For none, use --task table."
+        notes.append(Finding("input", "note", table.source, message, advice))
     others = {
         name: values
         for name, values in table.columns.items()
@@ -163,7 +169,10 @@ def read_cells(
 def _file_column(
     head: Head, home: Home, reading: Reading, cells: Sequence[str], source: str
 ) -> str:
-    """The column of files or of paths or, with none, the one whose ids name the most files."""
+    """The column of files or of paths or, with none, the one whose ids name the most files.
+
+    Any small numbers name numbered files, so among those that name about as many, a key wins.
+    """
     medium = home.medium
     if chosen := medium.chosen_column(reading):
         return find_column(chosen, head.names, source)
@@ -176,7 +185,10 @@ def _file_column(
         )
     if names or not home.stem:
         return (names or head.names)[0]
-    return max(head.names, key=lambda name: home.count_named(head.texts(name)))
+    counts = {name: home.count_named(head.texts(name)) for name in head.names}
+    most = max(counts.values())
+    close = [name for name in counts if 5 * counts[name] >= 4 * most]
+    return max(close, key=lambda name: (key_rank(name), counts[name])) if most else head.names[0]
 
 
 def _levels(column: Column) -> list[str]:
