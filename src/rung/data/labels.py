@@ -11,7 +11,7 @@ import pandas as pd
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, Label
 from rung.data.reading import is_missing, level_key
-from rung.data.reading.cells import format_cell
+from rung.data.reading.cells import ESCAPED_BAR, format_cell
 from rung.data.reading.kinds import LIST_SEPARATORS
 from rung.data.reading.nested import STRUCTURE
 from rung.data.table import Column, Table, find_column, type_flag
@@ -101,10 +101,15 @@ def target_kind(table: Table, name: str, settings: Settings) -> str:
         )
     if column.type.withheld == STRUCTURE:
         parts = [other for other in table.header if other.startswith((f"{name}.", f"{name}["))]
+        lists = (
+            f" If each list is one class, use {type_flag(name, 'category')}; if it lists labels, "
+            f"{type_flag(name, 'labels')}."
+        )
         raise RungError(
             f"The target {name!r} in {table.source} holds vectors, objects or files, not classes "
             "or numbers."
             + (f" Give a --target for each part: {listing(parts, 3)}." if parts else "")
+            + (lists if f"{name}[0]" in parts else "")
         )
     if column.type.kind != "number":
         return "labels" if column.type.kind == "labels" else "category"
@@ -213,7 +218,8 @@ def split_labels(cell: Label, separators: str) -> list[str]:
     """The labels in a cell such as ``rock; pop`` or ``['rock', 'pop']``. ``n/a`` has none."""
     if _is_missing_label(cell):
         return []
-    parts = (part.strip(" []'\"") for part in re.split(f"[{re.escape(separators)}]", str(cell)))
+    pieces = re.split(rf"(?!(?<=\\)\|)[{re.escape(separators)}]", str(cell))
+    parts = (piece.strip(" []'\"").replace(ESCAPED_BAR, "|") for piece in pieces)
     return [part for part in parts if part]
 
 
@@ -229,10 +235,18 @@ def _divides(mark: str, cell: str) -> bool:
 
 
 def _lists(cells: Cells, labels: tuple[Label, ...], separator: str) -> Iterator[list[str]]:
-    """Cut at training's ``separator``, and at any usual one that none of its labels holds."""
+    """Cut at training's ``separator``, and at any usual one that none of its labels holds.
+
+    A label with a bar in it stays whole in plain text too, unless its parts are labels.
+    """
     others = (mark for mark in LIST_SEPARATORS if not any(mark in str(text) for text in labels))
     separators = separator + "".join(others)
-    return (split_labels(level, separators) for level in cells.levels)
+    names = set(map(str, labels))
+    barred = sorted(name for name in names if not names.issuperset(name.split("|")))
+    for level in cells.levels:
+        for name in barred:
+            level = str(level).replace(name, name.replace("|", ESCAPED_BAR))
+        yield split_labels(level, separators)
 
 
 def multi_hot(cells: Cells, labels: tuple[Label, ...], separator: str) -> np.ndarray:

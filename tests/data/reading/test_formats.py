@@ -179,3 +179,62 @@ def test_doccano_s_comments_are_no_input(read):
         {"id": 1 + n % 9, "text": "a", "label": ["x"], "Comments": [f"c{n % 2}"]} for n in range(30)
     ]
     assert {name for name, c in read(rows).columns.items() if c.type.withheld} == {"id", "Comments"}
+
+
+def test_value_labels_make_categories_only_where_most_answers_have_one(
+    tmp_path, read, plain, notes
+):
+    frame = pd.DataFrame(
+        {
+            "age": [20.0, 31, 47, 52, 89, 66],
+            "kids": [0.0, 1, 2, 8, 9, 3],
+            "party": [1.0, 2, 3, 4, 8, 1],
+            "scale": [1.0, 2, 3, 4, 5, 3],
+        }
+    )
+    labels = {
+        "age": {89: "89 or older"},
+        "kids": {8: "Don't know", 9: "Refused"},
+        "party": {1: "Red", 2: "Blue", 3: "Green", 8: "Don't know"},
+        "scale": {1: "bad", 3: "fair", 5: "good"},
+    }
+    nominal = dict.fromkeys(("age", "kids"), "nominal")
+    pyreadstat.write_sav(
+        frame, path := tmp_path / "a.sav", variable_value_labels=labels, variable_measure=nominal
+    )
+    table = read(path)
+    assert plain(table) == {
+        "age": frame.age.tolist(),
+        "kids": [0, 1, 2, None, None, 3],
+        "party": ["Red", "Blue", "Green", "4", "Don't know", "Red"],
+        "scale": frame.scale.tolist(),
+    }
+    assert "2 cells of 8 or 9 counted as missing" in notes(table) and "'age'" in notes(table)
+    assert plain(read(frame, like=table))["kids"] == plain(table)["kids"]
+    assert plain(read(path, settings={"na_values": []}))["kids"] == frame.kids.tolist()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_prodigy_s_labels_count_only_if_they_were_accepted(read, plain, notes, name):
+    frame = pd.DataFrame({"answer": ["accept", "reject", "ignore", "accept"], "label": [*"abab"]})
+    frame = frame.assign(text="some words", _task_hash=[5, -7, 90, 2], _annotator_id=[*"xyxy"])
+    is_csv = name.endswith("csv")
+    text = frame.to_csv(index=False) if is_csv else frame.to_json(orient="records", lines=True)
+
+    def truth(table, target):
+        fitted, _ = fit_target(table, target, np.arange(4), Settings(target=[target]))
+        return fitted.truth(table)[0][:, 0]
+
+    table = read(text, name, cells=["label"])
+    np.testing.assert_array_equal(np.isnan(truth(table, "label")), [0, 1, 1, 0])
+    assert "2 rows that the annotator did not accept" in notes(table)
+    assert all(table.columns[n].type.withheld for n in ("answer", "_task_hash", "_annotator_id"))
+    table = read(text, name, cells=["answer"])
+    np.testing.assert_array_equal(np.isnan(truth(table, "answer")), [0, 0, 1, 0])
+    assert plain(table)["label"] == [*"abab"]
+
+
+def test_older_doccano_s_records_are_no_inputs(read):
+    rows = "".join(f"{n},text {n},{n % 2},{n % 3},{'ab'[n % 2]}\n" for n in range(9))
+    columns = read("id,text,label,user,annotation_approver\n" + rows, cells=["label"]).columns
+    assert [n for n in columns if columns[n].type.withheld] == ["id", "user", "annotation_approver"]

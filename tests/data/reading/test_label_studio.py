@@ -5,7 +5,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from rung.data.reading.label_studio import read_export
+from rung.data.reading.label_studio import flat_rows, read_export
 from rung.data.trees import open_archive
 from rung.settings import Reading
 from tests.made_exports import LABEL_STUDIO_FORMS, label_studio_export, label_studio_task
@@ -48,6 +48,40 @@ def test_a_shape_takes_the_label_that_shares_its_id_and_a_skip_is_no_annotation(
     task["annotations"][1]["was_cancelled"] = True
     (item,) = read_export(label_studio_export(tmp_path, "json", [task]), Reading())
     assert [(r.kind, r.labels) for r in item.results] == [("rectanglelabels", ["cat"])]
+
+
+@pytest.mark.parametrize("form", LABEL_STUDIO_FORMS)
+@pytest.mark.parametrize(
+    ("kind", "place"),
+    [("rectangle", BOX), ("ellipse", {"x": 9, "y": 9, "radiusX": 2, "radiusY": 3})],
+)
+def test_separate_labels_find_their_shapes_in_every_form(tmp_path, form, kind, place):
+    results = []
+    for number, (x, name) in enumerate([(1, None), (2, "cat"), (3, "dog"), (3, "cub")]):
+        region, value = {"id": f"r{number}", **SIZE}, place | {"x": x}
+        results.append(region | {"from_name": "shape", "type": kind, "value": value})
+        if name:
+            label = {"from_name": "label", "type": "labels", "value": value | {"labels": [name]}}
+            results.append(region | label)
+    task = label_studio_task(1, {"image": "a.jpg"}, results)
+    (item,) = read_export(label_studio_export(tmp_path, form, [task]), Reading())
+    assert sorted(
+        (r.value["x"], r.kind.removesuffix("labels"), r.labels) for r in item.results
+    ) == [
+        (1, kind, []),
+        (2, kind, ["cat"]),
+        (3, kind, ["cub"]),
+        (3, kind, ["dog"]),
+    ]
+
+
+def test_ground_truth_outranks_other_annotations_in_rows_and_in_regions(tmp_path):
+    task = label_studio_task(1, {"image": "a.jpg"}, [box("true")], [box("later")])
+    assert len([*flat_rows(task)]) == 2
+    task["annotations"][0]["ground_truth"] = True
+    (row,) = flat_rows(task)
+    (item,) = read_export(label_studio_export(tmp_path, "json", [task]), Reading())
+    assert row["label"][0]["rectanglelabels"] == item.results[0].labels == ["true"]
 
 
 @pytest.mark.parametrize("text", ['{"images": [], "annotations": []}', '[{"annotations": ', "[1]"])

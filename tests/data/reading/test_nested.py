@@ -190,3 +190,33 @@ def test_any_value_comes_back_from_json_and_from_python(value):
 def test_numpy_s_own_spellings():
     assert parse_cell(repr([np.float32(0.5), np.int64(2)])) == [0.5, 2]
     np.testing.assert_array_equal(parse_cell("[1.e-05 nan\n -2.]"), [1e-5, np.nan, -2])
+
+
+def test_a_label_in_a_list_may_hold_a_bar(read):
+    lists = [["a|b", "c"], ["a|b"], ["c"], ["x, y", "c"]]
+    table = read([{"y": labels} for labels in lists], cells=["y"])
+    fitted, truth = target(table, "y")
+    assert fitted.classes == ("a|b", "c", "x, y")
+    assert truth.tolist() == [[label in row for label in fitted.classes] for row in lists]
+    for cell in (["a|b", "c"], "a|b|c"):
+        later = read([{"y": cell}], like=table, cells=["y"])
+        assert fitted.truth(later)[0].tolist() == [[1, 1, 0]]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_type_makes_classes_or_labels_of_what_look_like_vectors(read, name):
+    def saved(lists):
+        frame = pd.DataFrame({"x": 1.5, "y": lists})
+        is_csv = name.endswith("csv")
+        return frame.to_csv(index=False) if is_csv else frame.to_json(orient="records", lines=True)
+
+    text = saved([[3, 5], [5, 7], [3, 5]])
+    with pytest.raises(RungError, match=r"--type .y=category.*--type .y=labels"):
+        target(read(text, name, cells=["y"]), "y")
+    classes = read(text, name, cells=["y"], settings={"type": {"y": "category"}})
+    assert target(classes, "y")[1][:, 0].tolist() in ([0, 1, 0], [1, 0, 1])
+    labels = read(text, name, cells=["y"], settings={"type": {"y": "labels"}})
+    fitted, truth = target(labels, "y")
+    assert truth.tolist() == [[1, 1, 0], [0, 1, 1], [1, 1, 0]]
+    later = read(saved([[3, 5, 7]]), name, like=labels, cells=["y"])
+    assert fitted.truth(later)[0].tolist() == [[1, 1, 1]]

@@ -341,3 +341,94 @@ def test_a_yaml_s_sets_are_folders_lists_of_them_or_text_files(name, sets, parts
     made.text(tmp_path / "lost.txt", (tmp_path / "a.txt").read_text() + "./images/a/009.png")
     boxes, given_parts, notes = read(made.text(tmp_path / name, f"{sets}\nnames: [red, blue]"))
     assert (boxes, given_parts) == (DRAWN[: len(parts)], parts) and re.search(words, notes)
+
+
+def pictures(folder):
+    """Saves the scenes' images and one with no object. Gives each name with its boxes."""
+    pixels = [pixels for pixels, _ in SCENES] + [SCENES[0][0]]
+    names = [made.picture(folder / f"a {n}.png", one).name for n, one in enumerate(pixels)]
+    return list(zip(names, [*DRAWN, []], strict=True))
+
+
+def via(folder, name="rect"):
+    rows = []
+    for image, boxes in pictures(folder):
+        for label, left, top, right, bottom in boxes:
+            shape = {
+                "name": name,
+                "x": left,
+                "y": top,
+                "width": right - left,
+                "height": bottom - top,
+            }
+            rows.append((image, json.dumps(shape, default=int), json.dumps({"animal": label})))
+        rows += [] if boxes else [(image, "{}", "{}")]
+    header = ["filename", "region_shape_attributes", "region_attributes"]
+    pd.DataFrame(rows, columns=header).to_csv(folder / "via.csv", index=False)
+    return folder / "via.csv"
+
+
+def retinanet(folder):
+    lines = [
+        ",".join(map(str, [image, *sides, label]))
+        for image, boxes in pictures(folder)
+        for label, *sides in boxes or [[""] * 5]
+    ]
+    return made.text(folder / "_annotations.csv", "\r\n".join(lines))
+
+
+def keras_yolo(folder):
+    lines = [
+        image + "".join(f" {a},{b},{c},{d},{made.NAMES.index(name)}" for name, a, b, c, d in boxes)
+        for image, boxes in pictures(folder)
+    ]
+    made.text(folder / "_classes.txt", "\n".join(made.NAMES))
+    return made.text(folder / "_annotations.txt", "\n".join(lines))
+
+
+def list_of_objects(folder):
+    rows = [
+        {
+            "file_name": image,
+            "objects": [{"bbox": [a, b, c - a, d - b], "category": n} for n, a, b, c, d in boxes],
+        }
+        for image, boxes in pictures(folder)
+    ]
+    lines = (json.dumps(row, default=int) for row in rows)
+    return made.text(folder / "metadata.jsonl", "\n".join(lines))
+
+
+@pytest.mark.parametrize("write", [via, retinanet, keras_yolo, list_of_objects])
+def test_lists_of_boxes_as_other_tools_write_them(tmp_path, write):
+    path = write(tmp_path / "set")
+    for source in (path, path.parent, shutil.make_archive(tmp_path / "all", "zip", path.parent)):
+        assert kind_of(source, Settings()) == "boxes"
+        assert read(source)[0] == [*DRAWN, []]
+
+
+def test_via_s_other_shapes_are_refused(tmp_path):
+    path = via(tmp_path)
+    path.write_text(path.read_text().replace('""rect""', '""polygon""', 1))
+    with pytest.raises(RungError, match=r"'polygon'.* only rectangles"):
+        read(path)
+
+
+def test_a_table_of_paths_and_five_numbers_is_no_list_of_boxes(tmp_path):
+    lines = (f"{image},1,2,3,4,0.5" for image, _ in pictures(tmp_path))
+    assert kind_of(made.text(tmp_path / "sizes.csv", "\n".join(lines)), Settings()) != "boxes"
+
+
+@pytest.mark.parametrize(("start", "step", "named"), [(0, 1, 1), (10, 5, 5), (10, 5, 1)])
+def test_a_video_s_frames_outside_every_track_are_background(tmp_path, start, step, named):
+    frames = [start * (named == step) + named * n for n in range(5)]
+    for frame in frames[:4]:  # The last one has been deleted.
+        made.picture(tmp_path / f"images/frame_{frame:06}.PNG", SCENES[0][0])
+    made.text(
+        tmp_path / "annotations.xml",
+        f"<annotations><meta><task><size>5</size><start_frame>{start}</start_frame>"
+        f"<stop_frame>{start + 4 * step}</stop_frame><frame_filter>step={step}</frame_filter>"
+        f'</task></meta><track label="car"><box frame="{frames[1]}" xtl="1" ytl="2" xbr="9" '
+        'ybr="8"/></track></annotations>',
+    )
+    boxes, _, notes = read(tmp_path)
+    assert boxes == [[], [("car", 1, 2, 9, 8)], [], []] and "3 frames have no annotation" in notes

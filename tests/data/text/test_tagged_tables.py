@@ -10,7 +10,12 @@ from hypothesis import strategies as st
 
 from rung.core.errors import RungError
 from rung.data.text.schemes import spans_of
-from rung.data.text.tagged_tables import holds_tagged
+from rung.data.text.tagged_tables import (
+    find_columns,
+    holds_tagged,
+    read_raw_table,
+    read_table_sentences,
+)
 from rung.settings import Settings
 from rung.tasks.text.tag.sentences import SplitText, read_tagged, read_untagged
 from tests.made_exports import (
@@ -192,3 +197,15 @@ def test_a_broken_table_is_refused_with_its_row(row, good, message):
     outside = [good | {"tag": "O"}] if "word" in good else [good]
     with pytest.raises(RungError, match=message):
         read_tagged([*outside, *[good] * 8, good | row], Settings(), None)
+
+
+def test_only_the_spans_that_prodigy_s_annotator_accepted_are_learned(caplog):
+    rows = [
+        {"text": "Ada left", "spans": [{"start": 0, "end": 3, "label": answer}], "answer": answer}
+        for answer in ("reject", "accept", "ignore")
+    ]
+    table = read_raw_table(json_lines(Path("a.jsonl"), rows), Settings())
+    with caplog.at_level("INFO", "rung"):
+        columns = find_columns(table.cells, None)
+        (sentence,) = read_table_sentences(table, columns, lambda _: [(0, 3), (4, 8)])
+    assert sentence.tags == ["B-accept", "O"] and "Left out 2 text(s)" in caplog.text

@@ -26,6 +26,7 @@ MISSING = frozenset(
     | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
     | {"#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!", "#spill!", "#error!"}
 )
+ESCAPED_BAR = "\\|"  # A bar within a label, since a list of labels is spelt with bars between them.
 WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+|,00?)")
 
 

@@ -171,7 +171,7 @@ class TypeInference:
             unit = draft.type.unit
         column = Column(replace(draft.type, decimal=mark, unit=unit, censored=censored), values)
         given = as_codes(given_values(self.reading, draft.type.name))
-        if codes := draft.type.missing or given:
+        if codes := draft.type.missing or given or self.sheet.missing_codes.get(draft.type.name):
             column, notes = without_codes(column, codes, self.source)
             self.notes += notes
         return column

@@ -12,13 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading import kinds, label_studio
+from rung.data.reading import kinds, label_studio, prodigy
 from rung.data.reading.cells import as_numpy
 from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import Numbers
 
 ANNOTATION = "is a labelling tool's record, which new examples will not have"
 _DOCCANO = frozenset({"id", "Comments"})
+_APPROVER = "annotation_approver"
+_OLD_DOCCANO = frozenset({"id", "user", "comments", "comment_count", _APPROVER})
 
 _EMAIL = r"(?:[^<>@]{0,60}<)?(?:mailto:)?[^\s<>@]+@[^\s<>@]+\.[^\s<>@,;]{2,}>?"
 _STREET = (
@@ -65,9 +67,13 @@ _FEW_VALUES, _FEW_ROWS = 15, 20
 
 
 def annotation_columns(header: Sequence[str]) -> frozenset[str]:
-    """Those that Label Studio or doccano adds to an export."""
+    """Those that Label Studio, Prodigy or doccano adds to an export."""
     if label_studio.is_flat_export(header):
         return label_studio.BOOKKEEPING
+    if prodigy.is_export(header):
+        return prodigy.BOOKKEEPING
+    if _APPROVER in header:
+        return _OLD_DOCCANO
     is_doccano = set(header) >= _DOCCANO and not {"label", "cats", "entities"}.isdisjoint(header)
     return _DOCCANO if is_doccano and {"text", "data", "filename"} & {*header} else frozenset()
 

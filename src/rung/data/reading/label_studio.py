@@ -7,9 +7,10 @@ CSV is JSON-MIN with JSON in its cells. A table is read from the flat form (``fl
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rung.core.errors import RungError
@@ -24,7 +25,16 @@ _ALWAYS = frozenset({ANNOTATION_ID, "annotator"})
 BOOKKEEPING = _ALWAYS | {"id", "lead_time", "created_at", "updated_at", "agreement", "history"}
 _VALUES = ("choices", "taxonomy", "rating", "number", "datetime", "text")
 _SIZES = ("original_width", "original_height", "image_rotation")
+_SHAPES = ("rectangle", "polygon", "keypoint", "ellipse", "brush")
 _MARKS = (b"annotations", b"completions", ANNOTATION_ID.encode())
+_KINDS_BY_KEY = {  # An answer about a region repeats its place, so answers come first.
+    **{key: "textarea" if key == "text" else key for key in _VALUES},
+    "points": "polygon",
+    "rle": "brush",
+    "radiusX": "ellipse",
+    "height": "rectangle",
+    "x": "keypoint",
+}
 _START_BYTES = 1 << 20
 
 
@@ -33,7 +43,7 @@ class Result:
     """One answer or region. ``name`` is its control's, and ``kind`` is as ``rectanglelabels``.
 
     ``value`` is Label Studio's own, with the image's ``original_width`` and ``original_height``.
-    Only the full JSON has an ``id`` and a ``parent``.
+    The results of one region share an ``id``. Only the full JSON has a ``parent``.
     """
 
     name: str
@@ -74,32 +84,40 @@ def is_task(record: object) -> bool:
 
 
 def _annotations(task: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Those that were submitted, not skipped."""
+    """Those that were submitted, not skipped. If any is marked as ground truth, only those."""
     given = task.get("annotations", task.get("completions"))
-    return [item for item in given if not (item.get("was_cancelled") or item.get("skipped"))]
+    done = [item for item in given if not (item.get("was_cancelled") or item.get("skipped"))]
+    return [item for item in done if item.get("ground_truth")] or done
 
 
 def _results(annotation: Mapping[str, Any]) -> list[Result]:
-    """In drawing order. A shape and its separate ``Labels`` share an id, and become one result."""
+    """In drawing order. A relation between two regions has no value, and is no result."""
+    return _with_labels(
+        Result(
+            str(given.get("from_name")),
+            str(given.get("type", "")).lower(),
+            given["value"] | {key: given[key] for key in _SIZES if key in given},
+            given.get("id"),
+            given.get("parentID"),
+        )
+        for given in annotation["result"]
+        if isinstance(given, dict) and isinstance(given.get("value"), dict)
+    )
+
+
+def _with_labels(given: Iterable[Result]) -> list[Result]:
+    """A shape and its separate ``Labels`` share an id, and become one result."""
     results: list[Result] = []
     places: dict[str, int] = {}
-    for given in annotation["result"]:
-        if not (isinstance(given, dict) and isinstance(given.get("value"), dict)):
-            continue  # a relation between two regions
-        value = given["value"] | {key: given[key] for key in _SIZES if key in given}
-        kind, region = str(given.get("type", "")).lower(), given.get("id")
-        result = Result(str(given.get("from_name")), kind, value, region, given.get("parentID"))
-        first = results[places[region]] if region in places else None
-        if first and (first.kind == "labels") != (kind == "labels") and "start" not in value:
-            shape = first if kind == "labels" else result
-            if shape.kind in ("rectangle", "polygon", "keypoint", "ellipse", "brush"):
-                merged = {**first.value, **value}
-                results[places[shape.id or ""]] = Result(
-                    shape.name, f"{shape.kind}labels", merged, region, shape.parent
-                )
+    for result in given:
+        if result.id and (result.kind == "labels" or result.kind in _SHAPES):
+            place = places.setdefault(result.id, len(results))
+            first = results[place] if place < len(results) else result
+            shape, label = (first, result) if result.kind == "labels" else (result, first)
+            if shape.kind in _SHAPES and label.kind == "labels":
+                value = {**first.value, **result.value}
+                results[place] = replace(shape, kind=f"{shape.kind}labels", value=value)
                 continue
-        if region:
-            places.setdefault(region, len(results))
         results.append(result)
     return results
 
@@ -132,10 +150,9 @@ def _kind(value: Mapping[str, Any]) -> str | None:
     if labelled := [key for key in value if key.endswith("labels")]:
         return labelled[0]
     if "original_width" in value:
-        shapes = {"points": "polygon", "rle": "brush", "height": "rectangle", "x": "keypoint"}
-        return next((kind for key, kind in shapes.items() if key in value), None)
+        return next((kind for key, kind in _KINDS_BY_KEY.items() if key in value), None)
     if len(value) == 1 and (key := next(iter(value))) in _VALUES:
-        return "textarea" if key == "text" else key
+        return _KINDS_BY_KEY[key]
     return None
 
 
@@ -203,16 +220,20 @@ def _created(annotation: Mapping[str, Any]) -> str:
 def _item_of_task(task: Mapping[str, Any]) -> Item:
     if not (annotations := _annotations(task)):
         return Item(task["data"], None)
-    chosen = max(annotations[::-1], key=lambda one: (bool(one.get("ground_truth")), _created(one)))
-    return Item(task["data"], _results(chosen))
+    return Item(task["data"], _results(max(annotations[::-1], key=_created)))
 
 
 def _item_of_row(row: Mapping[str, Any]) -> Item:
     answers = {name: cell for name, cell in row.items() if is_answer(cell)}
     data = {name: row[name] for name in row if name not in BOOKKEEPING and name not in answers}
-    results = [
-        Result(name, _kind(value) or "", value)
-        for name, cell in answers.items()
-        for value in (cell if isinstance(cell, list) else [cell])
-    ]
+    results = _with_labels(one for name in answers for one in _flat_results(name, answers[name]))
     return Item(data, results if results or row[ANNOTATION_ID] is not None else None)
+
+
+def _flat_results(name: str, cell: Any) -> Iterator[Result]:
+    """The flat forms drop a region's id, but repeat its place in each control, so that is one."""
+    seen = Counter[str]()
+    for value in cell if isinstance(cell, list) else [cell]:
+        place = json.dumps({key: value[key] for key in value if key != "labels"}, sort_keys=True)
+        seen[place] += 1
+        yield Result(name, _kind(value) or "", value, f"{seen[place]} {place}")

@@ -95,6 +95,7 @@ def replace_codes(
         codes = [c for c, sure in suspected.items() if sure or c in of_inputs]
         if codes:
             advice = 'If such cells are measurements: --set "na_values=[]"'
+            codes = [*columns[name].type.missing, *codes]
             result[name], noted = without_codes(columns[name], codes, source, advice)
             notes += noted
         if doubtful := [code for code in suspected if code not in codes]:

@@ -21,12 +21,14 @@ import pyarrow.compute as pc
 from rung.core.errors import RungError
 from rung.data.reading import label_studio
 from rung.data.reading.cells import (
+    ESCAPED_BAR,
     Cells,
     as_numpy,
     as_text,
     count_with_noun,
     is_embedded_file,
     is_missing,
+    level_key,
     pack,
 )
 from rung.data.reading.json_rows import MAX_DEPTH
@@ -51,6 +53,7 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|-?inf"
 _NUMBERS = re.compile(rf"\[\s*(?:(?:{_NUMBER})(?:\s*,\s*|\s+|(?=\])))+\]")
 _NUMPY_WORDS = re.compile(r"""\[(?:(?:'[^'\\]*'|"[^"\\]*")\s*)+\]""")
+_CLASSES = ("category", "labels")
 _LARGEST = 1e300
 _MAX_LABELS = 256  # An input's lists with more distinct items are read as words.
 
@@ -84,11 +87,22 @@ def parse_cell(cell: Any) -> Any:
 
 
 def walk(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """A value, and every value within its objects."""
+    """A value, and every value within its objects.
+
+    Hugging Face writes an image's boxes as an object of lists or as a list of objects, which is
+    taken for the former.
+    """
+    if isinstance(value, list) and value and all(map(_is_box, value)):
+        names = dict.fromkeys(key for box in value for key in box)
+        value = {key: [box.get(key) for box in value] for key in names}
     yield keys, value
     if isinstance(value, dict) and len(keys) < MAX_DEPTH and not is_embedded_file(value):
         for key, inner in value.items():
             yield from walk(inner if isinstance(inner, str) else parse_cell(inner), (*keys, key))
+
+
+def _is_box(item: Any) -> bool:
+    return isinstance(item, dict) and "bbox" in item
 
 
 def dotted(name: object, keys: Keys) -> str:
@@ -274,6 +288,8 @@ class NestedSheet(Sheet):
     ) -> None:
         super().__init__(inner.source, [], inner.laid_out, inner.separator, inner.remarks)
         self.inner, self.reading, self.origins = inner, reading, list[Origin]()
+        self.missing_codes = inner.missing_codes
+        self.typed = {level_key(name): kind for name, kind in reading.type.items()}
         self.whole = {name.strip().casefold() for name in named}
         self.stored = {column.name: column for column in known.types} if known else None
         self.header = known.names if known else ()
@@ -305,14 +321,25 @@ class NestedSheet(Sheet):
         self.origins.append(origin)
         return len(self.names) - 1
 
+    def _kind(self, name: str) -> str | None:
+        """The type that the training file or the user gives a column."""
+        stored = (self.stored or {}).get(name)
+        return stored.kind if stored else self.typed.get(level_key(name))
+
+    def _holds_labels(self, at: int) -> bool:
+        declared = self.declared.get(at)
+        return (self._kind(self.names[at]) or (declared and declared.kind)) == "labels"
+
     def _add_shape(self, name: str, origin: Origin, shape: Shape) -> None:
         """The column for one place in the cells and, for a vector, one for each of its numbers."""
         stored, is_whole = (self.stored or {}).get(name), name.casefold() in self.whole
-        is_labels = is_whole or self.reading.type.get(name) == "labels"
+        kind = self._kind(name)
+        is_labels = is_whole or kind == "labels"
         if stored:
             is_labels = stored.kind == "labels" and stored.listed
         is_flat_list = bool(shape.lengths) and not (shape.opaque or shape.objects)
-        form = "value" if origin.keys or (is_flat_list and not shape.is_vector) else "given"
+        is_opened = is_flat_list and (kind == "labels" or not shape.is_vector)
+        form = "value" if origin.keys or is_opened else "given"
         if shape.answers and is_flat_list:
             form = "answer"
         elif shape.is_multi_hot and is_labels:
@@ -326,7 +353,7 @@ class NestedSheet(Sheet):
                 )
             self.hidden.add(at)
             self.declared[at] = ColumnType(name, "id", withheld=STRUCTURE)
-        elif shape.is_vector and form not in ("answer", "positions"):
+        elif shape.is_vector and not (kind in _CLASSES or form in ("answer", "positions")):
             self.hidden.add(at)
             self.declared[at] = ColumnType(name, "id", withheld=STRUCTURE)
             check_width(at + 1 + shape.longest, self.source, self.reading)
@@ -404,6 +431,8 @@ class NestedSheet(Sheet):
         values = chunk.values(origin)
         if origin.form == "positions":
             return pack([_positions(value) for value in values])
+        if self._holds_labels(at):
+            values = [_escape_bars(one) if isinstance(one, list) else one for one in values]
         return pack(values)
 
     def _answers(self, at: int, chunk: "OpenedChunk") -> Cells:
@@ -411,11 +440,17 @@ class NestedSheet(Sheet):
         cells = chunk.cells[self.origins[at].column].tolist()
         values = [label_studio.plain_value(parse_cell(cell)) for cell in cells]
         values = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in values]
-        column = (self.stored or {}).get(self.names[at]) or self.declared.get(at)
-        if column and column.kind == "labels":
+        if self._holds_labels(at):
+            values = [*map(_escape_bars, values)]
             ids = as_text(chunk.cells[self.inner.names.index(label_studio.ANNOTATION_ID)]).tolist()
             values = [value if given else "n/a" for value, given in zip(values, ids, strict=True)]
         return pack(values)
+
+
+def _escape_bars(labels: Any) -> Any:
+    if isinstance(labels, list):
+        return [*map(_escape_bars, labels)]
+    return labels.replace("|", ESCAPED_BAR) if isinstance(labels, str) else labels
 
 
 def _as_float(item: Any) -> float:

@@ -79,7 +79,8 @@ class Sheet:
     The source may know that columns hold lists or objects (``nested``). Once those are opened, a
     column may have others ``within`` it, and be ``hidden`` unless it is asked for. Those whose
     cells are lists are ``listed``, and some have a ``declared`` type. ``width`` is the cells in a
-    row, if that is more than its columns.
+    row, if that is more than its columns. ``missing_codes`` has, by a column's name, the numbers
+    that the source says are no answers.
     """
 
     source: str
@@ -95,6 +96,7 @@ class Sheet:
     listed: set[int] = field(default_factory=set)
     declared: dict[int, ColumnType] = field(default_factory=dict)
     width: int = 0
+    missing_codes: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     def extent(self) -> Extent:
         """Found without parsing the rows."""

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rung.core.errors import RungError
-from rung.data.reading import fasttext, hub, row_groups, statistics
+from rung.data.reading import fasttext, hub, prodigy, row_groups, statistics
 from rung.data.reading.cells import Cells, is_embedded_file, pack
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.json_rows import MAX_DEPTH, JsonRows, holds_rows, too_deep
@@ -77,7 +77,7 @@ def open_sheet(
     )
     sheet = open_as_given(source, reading, own if own and own.numbered else known)
     check_width(len(sheet.names), sheet.source, reading)
-    sheet = unnest(sheet, reading, known, named)
+    sheet = unnest(prodigy.accepted_only(sheet, named), reading, known, named)
     check_width(len(sheet.names), sheet.source, reading)
     return sheet
 
@@ -143,7 +143,10 @@ def _file_sheet(file: File, reading: Reading, known: Known | None) -> Sheet:
     if suffix in (*JSON_LINES, ".json"):
         return RecordSheet(JsonRows(file, reading), str(file), known)
     if suffix in statistics.SUFFIXES:
-        return FrameSheet(statistics.read_frame(file, reading, known), str(file), known)
+        content = statistics.read_frame(file, reading, known)
+        sheet = FrameSheet(content.frame, str(file), known)
+        sheet.missing_codes, sheet.remarks = content.missing_codes, content.remarks
+        return sheet
     if suffix in _MARKUP:
         raise RungError(
             f"{file} is {suffix[1:].upper()}, which rung does not read as a table. "

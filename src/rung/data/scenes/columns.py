@@ -17,10 +17,15 @@ _BOXES: tuple[tuple[Form, tuple[str, ...]], ...] = (
     ("sized", ("x|xmin|left", "y|ymin|top", _WIDTH, _HEIGHT)),
     ("packed", ("bbox|(objects?|annotations?)bbox(es)?",)),
 )
+_PREFIXED_X = re.compile(r"(.+)[ _.-]x", re.IGNORECASE)
+_SHAPE_PREFIX = re.compile(r"region|shape|rect|roi|box", re.IGNORECASE)
+VIA_SHAPE = "region_shape_attributes"
+"""The VGG Image Annotator's column of shapes, whose ``name`` says what each one is."""
 _AXIS = re.compile(r"([xy])[ _.-]*(\d*)|([xy])[ _.-]+(.+)|(.*?(?:[ _.-]|\d))([xy])", re.IGNORECASE)
 LABELS = (
     "(objects?|annotations?)(class|label|categor)(y|e?s|ies|y?name|y?id)?"
     "|class|label|category|(class|label|category)(name|id)|type|name"
+    "|regionattributes(class|label|category|type|name)|regionattributes.+"
 )
 WIDTHS, HEIGHTS = "(image|img)?(w|width)", "(image|img)?(h|height)"
 
@@ -50,13 +55,26 @@ def box_columns(header: Sequence[str]) -> tuple[Form, list[str]] | None:
         ]
         if all(columns):
             return form, [name for name in columns if name]
+    for prefix in (_bare(match[1]) for name in header if (match := _PREFIXED_X.fullmatch(name))):
+        columns = [named(header, pattern, prefix) for pattern in ("x", "y", _WIDTH, _HEIGHT)]
+        if all(columns):
+            return "sized", [name for name in columns if name]
     return None
+
+
+def may_be_features(box: Sequence[str]) -> bool:
+    """Whether a box's columns, as ``face_x`` and its kin, may only describe an image."""
+    return (
+        bool(_PREFIXED_X.fullmatch(box[0]))
+        and not _SHAPE_PREFIX.search(box[0])
+        and (not named(box[:1], "cent(er|re)x|minx"))
+    )
 
 
 def point_columns(header: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Each point's name with its two columns: ``nose_x``, ``x_nose``, ``x0``, or 0, 1, 2, 3."""
     axes: dict[str, dict[str, str]] = {}
-    for column in header:
+    for column in (name for name in header if not name.startswith(VIA_SHAPE)):
         if match := _AXIS.fullmatch(column.strip()):
             axis, name = (match[1] or match[3] or match[6]), (match[2] or match[4] or match[5])
             axes.setdefault((name or "point").strip(" _.-"), {})[axis.lower()] = column

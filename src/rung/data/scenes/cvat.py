@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from xml.etree.ElementTree import Element
 
@@ -15,6 +15,8 @@ from rung.data.scenes.voc import parse_xml
 from rung.data.text.files import read_text
 from rung.data.trees import File
 from rung.settings import Reading
+
+_MAX_FRAMES = 1_000_000
 
 
 def read_cvat(file: File, reading: Reading, named: bool) -> Document | None:
@@ -44,7 +46,7 @@ def _images(root: Element, file: File, reading: Reading) -> Iterator[ListedImage
 
 
 def _frames(root: Element, file: File, reading: Reading) -> Iterator[ListedImage]:
-    """The frames that a track or a tag speaks of, by the names that CVAT saves them under."""
+    """A video's frames, by the names that CVAT saves them under."""
     frames = defaultdict(list)
     for track in root.iterfind("track"):
         for element in track:
@@ -53,9 +55,20 @@ def _frames(root: Element, file: File, reading: Reading) -> Iterator[ListedImage
     for tag in root.iterfind("tag"):
         frames[int(tag.attrib["frame"])].append(tag)
     size = stated_size(*(root.findtext(f"meta//original_size/{s}") for s in ("width", "height")))
-    for frame, elements in sorted(frames.items()):
-        marks = _annotations(elements, size, f"frame {frame} in {file}", reading)
-        yield ListedImage(f"frame_{frame:06}", marks)
+    tracked = root.find("track") is not None and frames
+    for frame in sorted({*frames, *(_all_frames(root, frames) if tracked else ())}):
+        marks = _annotations(frames.get(frame, ()), size, f"frame {frame} in {file}", reading)
+        yield ListedImage(f"frame_{frame:06}", marks, implied=frame not in frames)
+
+
+def _all_frames(root: Element, annotated: Collection[int]) -> range:
+    """The numbers of a task's or a job's frames: as in the video or, in some exports, from 0."""
+    start, stop, size = (
+        int(root.findtext(f"meta/*/{key}") or 0) for key in ("start_frame", "stop_frame", "size")
+    )
+    step = re.search(r"step=([1-9]\d*)", root.findtext("meta/*/frame_filter") or "")
+    in_video = range(start, stop + 1 if stop else 0, int(step[1]) if step else 1)
+    return (in_video if all(n in in_video for n in annotated) else range(size))[:_MAX_FRAMES]
 
 
 def _annotations(

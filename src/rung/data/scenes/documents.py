@@ -16,7 +16,7 @@ from rung.data.images import IMAGES
 from rung.data.media.listing import Absent
 from rung.data.media.locating import Home, part_of_table
 from rung.data.scenes.layout import FolderLayout, part_of
-from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
+from rung.data.scenes.record import IF_UNLABELLED, Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.table import Table
 from rung.data.trees import File, printable
 
@@ -27,13 +27,17 @@ MAX_FILES = 20
 
 @dataclass(frozen=True)
 class ListedImage:
-    """An image as a document names it. ``part`` and ``id`` are set where the document has them."""
+    """An image as a document names it. ``part`` and ``id`` are set where the document has them.
+
+    An ``implied`` one is a frame within a video that has no annotation, and need not have a file.
+    """
 
     path: str
     marks: Annotations
     part: int | None = None
     id: Any = None
     annotated: bool = True
+    implied: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,15 @@ def expecting(form: str, file: File) -> Iterator[None]:
 def join_documents(layout: FolderLayout, documents: Mapping[str, Document]) -> Scenes:
     """The images of all documents, which are given by their names in ``layout``."""
     entries, notes, classes = list[Entry](), list[Finding](), dict[str, int]()
-    homes, unannotated = dict[str, str](), list[Entry]()
+    homes, unannotated, bare = dict[str, str](), list[Entry](), list[str]()
     for name, document in documents.items():
         part, paths = part_of_table(name), [image.path for image in document.images]
         part = part_of(name) if part is None else part
         for image, file in zip(document.images, _locate(layout, name, paths, part), strict=True):
+            if image.implied and not file:
+                continue
             shown = printable(file or image.path)
+            bare += [shown] if image.implied else []
             if homes.setdefault(shown, name) != name:
                 raise RungError(
                     f"{homes[shown]} and {name} in {layout.source} both annotate {shown}. Give "
@@ -98,6 +105,8 @@ def join_documents(layout: FolderLayout, documents: Mapping[str, Document]) -> S
     order = sorted(classes, key=classes.__getitem__)
     what = "images were skipped or never annotated, and are left out"
     notes += count_note(layout.source, [entry.id for entry in unannotated], what)
+    what = "frames have no annotation, and count as background"
+    notes += count_note(layout.source, bare, what, "warning", IF_UNLABELLED)
     scenes = scenes_of(layout.source, entries, notes, order, map(classes.__getitem__, order), table)
     return replace(scenes, unannotated=tuple(unannotated))
 

@@ -24,6 +24,7 @@ from rung.data.scenes.coco import SIGNED, read_coco
 from rung.data.scenes.createml import read_createml
 from rung.data.scenes.cvat import read_cvat
 from rung.data.scenes.documents import MAX_FILES, Document, join_documents
+from rung.data.scenes.keras import read_keras
 from rung.data.scenes.label_studio import read_label_studio
 from rung.data.scenes.labelme import is_labelme, labelme_files, read_labelme
 from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, listed_stems, stem_of
@@ -47,6 +48,7 @@ _READERS: tuple[tuple[_Reader, tuple[str, ...]], ...] = (
     (read_createml, (".json",)),
     (read_coco, (".json",)),
     (read_cvat, (".xml",)),
+    (read_keras, (".csv", ".txt")),
 )
 """The formats in which one file annotates many images."""
 _SAMPLED = 200

@@ -17,6 +17,7 @@ OBJECT = "object"
 """The class of objects that have none."""
 RELATIVE = (1.0, 1.0)
 """The stated size of an image whose coordinates run from 0 to 1."""
+IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
 
 Point = tuple[float, float] | None
 """A hidden point is ``None``."""

@@ -16,7 +16,7 @@ from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.images.opening import header, upright_size
-from rung.data.media.head import Head, content_in, read_head
+from rung.data.media.head import Head, content_in, key_rank, read_head
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
 from rung.data.media.locating import Home, part_of_table
@@ -43,7 +43,10 @@ from rung.data.trees import Folder, printable
 from rung.settings import Settings
 
 UNREAD = "unread"
-_SHAPES = "encodedpixels|rle|(mask)?rle|polygons?|segmentation|(key)?points|(b)?boxes|geometry"
+_SHAPES = (
+    "encodedpixels|rle|(mask)?rle|polygons?|segmentation|(key)?points|(b)?boxes|geometry"
+    "|regionshapeattributes"
+)
 _NUMBERS = re.compile(r"\d[^\d.]+\d")
 _MAX_RELATIVE, _LOOKED_AT = 1.5, 50
 _HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
@@ -60,8 +63,10 @@ def kind_in(head: Head, settings: Settings, are_ids: Callable[[list[str]], bool]
     if not (files or boxes or points or other):
         return None
     taken = {*(boxes[1] if boxes else ()), *chain(*points.values())}
-    has_images = files or any(are_ids(head.texts(name)) for name in names if name not in taken)
-    if boxes and (has_images or settings.task):
+    keys = (name for name in names if name not in taken and key_rank(name))
+    has_images = files or any(are_ids(head.texts(name)) for name in keys)
+    is_classed = boxes and settings.target and columns.may_be_features(boxes[1])
+    if boxes and (settings.task or (has_images and not is_classed)):
         return "boxes"
     if not has_images:
         return None
@@ -187,7 +192,14 @@ def _boxes(sheet: _Sheet) -> _Read:
     if label and not sheet.settings.target and label in sheet.files:
         label = None
     area = columns.named(sheet.header, "(objects?|annotations?)areas?")
-    images = sheet.listed([*filter(None, [label, area]), *(names if form == "packed" else ())])
+    shape = next((name for name in sheet.header if name == f"{columns.VIA_SHAPE}.name"), None)
+    untyped = [*filter(None, [label, area, shape]), *(names if form == "packed" else ())]
+    images = sheet.listed(untyped)
+    if shape and (others := {*map(format_cell, images.table.cells[shape])} - {"rect", ""}):
+        raise RungError(
+            f"{sheet.source} has the shapes {listing(sorted(others))}, and of VIA's CSV rung reads "
+            "only rectangles. Export the annotations as COCO."
+        )
     cells = images.table.cells[label] if label else [OBJECT] * len(images)
     if form == "packed":
         rows_of_boxes, values = _parse_bboxes(images.table.cells[names[0]], sheet.source)
@@ -213,6 +225,8 @@ def _boxes(sheet: _Sheet) -> _Read:
         text = format_cell(cell)
         if np.isnan(corners).all():
             continue
+        if isinstance(cell, dict):
+            raise RungError(f"The column {label!r} of {sheet.source} holds objects, not classes.")
         if np.isnan(corners).any() or not text:
             lacks = "a class" if not text else "a side"
             raise RungError(f"The box in data row {row + 1:,} of {sheet.source} lacks {lacks}.")

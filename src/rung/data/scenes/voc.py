@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from rung.core.errors import RungError
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.record import (
+    IF_UNLABELLED,
     Annotations,
     Entry,
     Scenes,
@@ -24,7 +25,6 @@ from rung.data.trees import File
 from rung.settings import Reading
 
 BACKGROUND = "images have no annotation file, and count as background"
-IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
 
 
 def holds_voc(layout: FolderLayout) -> bool:

@@ -19,6 +19,7 @@ from rung.data.images import IMAGES
 from rung.data.media.locating import Home
 from rung.data.scenes.layout import FolderLayout, part_of, stem_of
 from rung.data.scenes.record import (
+    IF_UNLABELLED,
     RELATIVE,
     Annotations,
     Entry,
@@ -30,7 +31,7 @@ from rung.data.scenes.record import (
     scenes_of,
 )
 from rung.data.scenes.regions import Polygons
-from rung.data.scenes.voc import BACKGROUND, IF_UNLABELLED
+from rung.data.scenes.voc import BACKGROUND
 from rung.data.text.files import read_lines, read_text
 from rung.data.trees import File, portable_name
 from rung.settings import Reading

@@ -16,7 +16,7 @@ import pandas as pd
 
 from rung.core import progress
 from rung.core.errors import RungError
-from rung.data.reading import label_studio
+from rung.data.reading import label_studio, prodigy
 from rung.data.reading.cells import format_cell, level_key
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.hub import Shards, split_files
@@ -286,7 +286,8 @@ def sentences_of_rows(table: RawTable, columns: TableColumns) -> list[Sentence]:
 def _from_spans(
     table: RawTable, columns: TableColumns, split: Callable[[str], list[tuple[int, int]]]
 ) -> list[Sentence]:
-    sentences, overlapping, unlabelled = [], 0, 0
+    sentences, overlapping, unlabelled, refused = [], 0, 0, 0
+    answers = table.cells.get(prodigy.ANSWER)
     ids = (
         table.cells[label_studio.ANNOTATION_ID] if label_studio.is_flat_export(table.cells) else ()
     )
@@ -295,6 +296,9 @@ def _from_spans(
             continue
         if ids and not format_cell(ids[row]):
             unlabelled += 1
+            continue
+        if answers and prodigy.is_refusal(format_cell(answers[row])):
+            refused += 1
             continue
         text, place = str(cell), f"Data row {row + 1:,} of {table.source}"
         given = table.cells[columns.tags][row]
@@ -306,6 +310,10 @@ def _from_spans(
         sentences.append(_tag_words(text, outer, split(text), row))
     if unlabelled:
         progress.say(f"Left out {unlabelled:,} text(s) of {table.source} with no annotation.")
+    if refused:
+        progress.say(
+            f"Left out {refused:,} text(s) of {table.source} that were rejected or ignored."
+        )
     if overlapping:
         progress.warn(
             f"Left out {overlapping:,} span(s) of {table.source} that overlap a longer one, since "
