@@ -29,18 +29,16 @@ _ADAM_SHARE, _MAX_DROPOUT = 0.4, 0.5
 class SizeSchedule:
     """The model sizes that a task may use, and the hyperparameters of each.
 
-    Of ``shapes``, from the smallest up, the largest is taken that the work pays ``enough`` epochs
-    of and that has at most ``most_weights``. ``values`` gives the recipe of a shape for some
-    epochs. An epoch is ``items`` runs of the input that the task's ``layers`` describes. A run
-    without a budget does ``work`` times the usual.
+    The fields are those of the planner's ``Schedule``, but ``values`` gives only the settings
+    that differ from ``COMMON``, and ``work`` is a multiple of ``WORK``.
     """
 
     shapes: tuple[Shape, ...]
     values: Callable[[Shape, float], dict[str, Any]]
     items: float
     enough: float
-    most_epochs: float
-    most_weights: float = math.inf
+    max_epochs: float
+    max_weights: float = math.inf
     work: float = 1.0
     scoring_share: float = budgets.SCORING_SHARE
 
@@ -62,13 +60,13 @@ def sequence_schedule(sizes: SizeSchedule, settings: Settings) -> Schedule:
         lambda shape, epochs: recipe_of(sizes.values(shape, epochs) | {"hidden": shape}, settings),
         (tuple(fixed["hidden"]),) if "hidden" in fixed else sizes.shapes,
         sizes.enough,
-        sizes.most_weights,
+        sizes.max_weights,
         work=WORK * sizes.work,
         budget_work=WORK,
         items=sizes.items,
         scoring_share=sizes.scoring_share,
         min_epochs=0,
-        max_epochs=sizes.most_epochs,
+        max_epochs=sizes.max_epochs,
         epoch_limit=budgets.MAX_EPOCHS_IN_A_BUDGET,
         max_timed_epochs=None,
         whole_epochs=False,
