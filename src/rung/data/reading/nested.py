@@ -10,7 +10,7 @@ import json
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -31,21 +31,22 @@ from rung.data.reading.cells import (
     level_key,
     pack,
 )
+from rung.data.reading.censored import CENSORED, flags_of
 from rung.data.reading.json_rows import MAX_DEPTH
-from rung.data.reading.numbers import censoring, is_numeric
+from rung.data.reading.numbers import is_numeric
 from rung.data.reading.sheet import (
     Chunk,
     Extent,
     Known,
     Sheet,
     check_width,
+    expected_names,
     name_columns,
     rare_columns,
 )
 from rung.data.table import ColumnType
 from rung.settings import Reading
 
-CENSORED = ".censored"
 STRUCTURE = "holds lists or files, which are neither labels nor vectors of one length"
 ANSWER = "is another answer of the annotators, which new examples will not have"
 _CONTAINERS = (list, tuple, dict, set, frozenset, np.ndarray)
@@ -120,9 +121,7 @@ def flat_row(row: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
                 found |= {f"{outer}[{index}]": item for index, item in enumerate(value)}
             elif value is None:
                 found |= {inner: None for inner in names if _is_within(inner, outer)}
-    for flag in (name for name in names if name.endswith(CENSORED)):
-        if (name := flag.removesuffix(CENSORED)) in found:
-            found[flag] = float(censoring(pack([found[name]]))[0])
+    found |= flags_of(found, names)
     return {name: found[name] for name in names if name in found} | dict(row)
 
 
@@ -192,8 +191,8 @@ class Origin:
     """Where a column's cells come from: a ``column`` of the source, and a place within its cells.
 
     ``form`` is ``given`` for the source's cells as they are, and otherwise ``value``, ``item`` (the
-    one at ``index`` in vectors of a ``length``), ``positions`` (of the ones in a vector),
-    ``answer`` (Label Studio's) or ``censored`` (which side of a bound the number lies on).
+    one at ``index`` in vectors of a ``length``), ``positions`` (of the ones in a vector) or
+    ``answer`` (Label Studio's).
     """
 
     column: int
@@ -212,7 +211,7 @@ def unnest(sheet: Sheet, reading: Reading, known: Known | None, named: Collectio
     for stored in known.types if known else ():
         if stored.kind in ("text", "category") and not stored.listed:
             verbatim.add(stored.name)
-    expected = {*named, *reading.type, *(known.names if known else ())} - set(sheet.names)
+    expected = expected_names(reading, known, named) - set(sheet.names)
     outer = {name[: mark.start()] for name in expected for mark in re.finditer(r"[.\[]", name)}
     is_export, nested = label_studio.is_flat_export(sheet.names), set(sheet.nested)
     others = [at for at in sheet.textual if at not in nested and at not in sheet.rare]
@@ -221,7 +220,7 @@ def unnest(sheet: Sheet, reading: Reading, known: Known | None, named: Collectio
         if name not in verbatim and (share >= 0.9 or (name in outer and np.isnan(share))):
             nested.add(at)
     scanned = nested | (set(others) if is_export else set())
-    if not scanned and not any(name + CENSORED in expected for name in sheet.names):
+    if not scanned:
         return sheet
     shapes = _scan(sheet, sorted(scanned), is_export)
     shapes = {at: shape for at, shape in shapes.items() if at in nested or shape[()].answers}
@@ -306,10 +305,6 @@ class NestedSheet(Sheet):
                 self.rare |= dict.fromkeys(range(first, len(self.names)), inner.rare[at])
             if at in shapes:
                 self._add_absent(name, at, shapes[at], expected)
-        for at, name in enumerate(list(self.names)):
-            if name + CENSORED in expected:
-                flag = replace(self.origins[at], form="censored")
-                self.within.setdefault(at, []).append(self._add(name + CENSORED, flag))
         self._link_objects()
         self.names = name_columns(self.names)
         places, rows = list(counts), max((shape[()].filled for shape in shapes.values()), default=0)
@@ -398,7 +393,7 @@ class NestedSheet(Sheet):
         places = {
             (origin.column, origin.keys): at
             for at, origin in enumerate(self.origins)
-            if origin.form not in ("item", "censored")
+            if origin.form != "item"
         }
         for (column, keys), at in places.items():
             if keys:
@@ -422,8 +417,6 @@ class NestedSheet(Sheet):
         cells = chunk.cells[origin.column]
         if origin.form == "given":
             return cells
-        if origin.form == "censored":
-            return pa.array(censoring(pack(chunk.values(origin)) if origin.keys else cells))
         if origin.form == "item":
             return pa.array(chunk.matrix(origin)[origin.index], from_pandas=True)
         if origin.form == "answer":

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rung.data.reading.cells import count_with_noun, level_key, pack
-from rung.data.reading.sheet import Chunk, Extent, Sheet
+from rung.data.reading.sheet import Chunk, Sheet, WrappedSheet
 
 ANSWER = "answer"
 _HASHES = frozenset({"_input_hash", "_task_hash"})
@@ -30,21 +30,16 @@ def accepted_only(sheet: Sheet, named: Iterable[str]) -> Sheet:
     return _AcceptedSheet(sheet, labels) if labels else sheet
 
 
-class _AcceptedSheet(Sheet):
+class _AcceptedSheet(WrappedSheet):
     """Where the answer is itself the label, ``reject`` is a class and only ``ignore`` is none."""
 
     def __init__(self, inner: Sheet, labels: Sequence[int]) -> None:
-        super().__init__(inner.source, inner.names, inner.laid_out, inner.separator, inner.remarks)
-        self.inner, self.labels, self.answer = inner, labels, inner.names.index(ANSWER)
-        self.rare, self.nested = inner.rare, inner.nested
-
-    def extent(self) -> Extent:
-        return self.inner.extent()
+        super().__init__(inner)
+        self.labels, self.answer = labels, inner.names.index(ANSWER)
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
-        self.inner.cache, self.inner.width = self.cache, self.width
         counts = dict.fromkeys(self.labels, 0)
-        for chunk in self.inner.chunks(sorted({*wanted, self.answer})):
+        for chunk in self.inner_chunks([*wanted, self.answer]):
             answers = chunk[self.answer].tolist()
             for at in counts.keys() & chunk.keys():
                 unlabelled = [

@@ -19,10 +19,10 @@ from rung.data.memory import Capacity
 from rung.data.reading import identifiers, kinds
 from rung.data.reading.body import Body
 from rung.data.reading.cells import count_with_noun, level_key
+from rung.data.reading.censored import CENSORED
 from rung.data.reading.columns import Draft, TypeInference
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import given_values, replace_codes
-from rung.data.reading.nested import CENSORED
 from rung.data.reading.numbers import BOUND, NumberFormat, Numbers
 from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet

@@ -1,7 +1,8 @@
 """What every source comes down to: named columns that can be read, and read again, in chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 from rung.core.errors import RungError
@@ -125,6 +126,26 @@ class Sheet:
         outer = set(positions)
         inner = [at for position in outer for at in self.within.get(position, ())]
         return outer | self.with_inner(inner) if inner else outer
+
+
+class WrappedSheet(Sheet):
+    """Another sheet's columns, for a subclass that changes their cells or adds to them."""
+
+    def __init__(self, inner: Sheet) -> None:
+        super().__init__(**{one.name: copy(getattr(inner, one.name)) for one in fields(Sheet)})
+        self.inner, self.remarks = inner, inner.remarks
+
+    def extent(self) -> Extent:
+        return self.inner.extent()
+
+    def inner_chunks(self, wanted: Iterable[int]) -> Iterator[Chunk]:
+        self.inner.cache, self.inner.width = self.cache, max(self.width, self.inner.width)
+        return self.inner.chunks(sorted(set(wanted)))
+
+
+def expected_names(reading: Reading, known: Known | None, named: Iterable[str]) -> set[str]:
+    """The columns that the user or the training file has spoken of."""
+    return {*named, *reading.type, *(known.names if known else ())}
 
 
 def columns_of(rows: Sequence[Sequence[object]], wanted: Sequence[int]) -> Chunk:

@@ -16,6 +16,7 @@ import pyarrow as pa
 from rung.core.errors import RungError
 from rung.data.reading import fasttext, hub, prodigy, row_groups, statistics
 from rung.data.reading.cells import Cells, is_embedded_file, pack
+from rung.data.reading.censored import with_flags
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.json_rows import MAX_DEPTH, JsonRows, holds_rows, too_deep
 from rung.data.reading.nested import unnest
@@ -29,6 +30,7 @@ from rung.data.reading.sheet import (
     Sheet,
     check_unnamed_width,
     check_width,
+    expected_names,
     name_columns,
     number_columns,
     rare_columns,
@@ -78,6 +80,7 @@ def open_sheet(
     sheet = open_as_given(source, reading, own if own and own.numbered else known)
     check_width(len(sheet.names), sheet.source, reading)
     sheet = unnest(prodigy.accepted_only(sheet, named), reading, known, named)
+    sheet = with_flags(sheet, expected_names(reading, known, named))
     check_width(len(sheet.names), sheet.source, reading)
     return sheet
 
