@@ -40,6 +40,15 @@ def test_rows_are_kept_only_where_repeats_agree(agree, model, kept):
     assert (prepare(Sources(samples(agree)), settings).task.model.repeats is not None) == kept
 
 
+@pytest.mark.parametrize(
+    "given", [{"examples": False}, {"class_weight": "balanced"}, {"weight": "w"}]
+)
+def test_no_rows_are_kept_without_examples_or_with_weights(given):
+    table = samples(True).assign(**{"w": 1 + np.arange(600) % 3} if "weight" in given else {})
+    settings = Settings(target=TARGETS, split="random", **given)
+    assert prepare(Sources(table), settings).task.model.repeats is None
+
+
 def test_a_known_row_gets_its_labels_and_no_score_counts_on_that(run):
     known = samples(True)
     predicted, moved = (run.predict(known.assign(x=known["x"] + step)) for step in (0, 0.05))

@@ -194,3 +194,30 @@ def test_a_tiny_budget_still_buys_a_forest_of_many_rounds():
     prepared = prepare(Sources(steps(4000)), Settings(target="y", split="random"))
     plan = prepared.task.model.plan(prepared.examples, prepared.split, 0.05, TrainContext())
     assert max(one.trees for one in plan.candidates if one.model == "trees") >= 150
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+def test_a_constraint_is_on_the_class_1_whether_or_not_it_is_the_commoner(shift):
+    rng = np.random.default_rng(0)
+    inputs = pd.DataFrame({"x": rng.normal(size=400)})
+    labels = (2 * inputs["x"] + shift + rng.logistic(size=400) > 0).astype(int)
+    model = rung.Classifier(trials=1, settings={"increasing": "x"}).fit(inputs, labels)
+    low, high = model.predict_proba(pd.DataFrame({"x": [-2.0, 2.0]}))[:, 1]
+    assert low < 0.3 < 0.7 < high
+
+
+def test_a_new_category_is_not_taken_for_the_rarest():
+    rng = np.random.default_rng(0)
+    kinds = rng.choice(["a", "b", "c", "vip"], 500, p=[0.35, 0.3, 0.25, 0.1])
+    amounts = 10 + 100 * (kinds == "vip") + rng.normal(size=500)
+    model = rung.Regressor(trials=1, settings={"model": "trees"})
+    model.fit(pd.DataFrame({"kind": kinds, "x": rng.normal(size=500)}), amounts)
+    assert model.predict(pd.DataFrame({"kind": ["new"], "x": 0.0}))[0] < amounts.mean() + 5
+
+
+def test_a_fold_whose_amounts_are_all_zero_still_trains():
+    inputs = pd.DataFrame({"x": np.sin(np.arange(200.0)), "shop": np.arange(200) // 10})
+    amounts = np.append([1.5, 2.5, 7, 3, 11, 4.2], np.zeros(194))
+    settings = {"model": "trees", "group": "shop", "tree_loss": "tweedie"}
+    predictions = rung.Regressor(trials=1, settings=settings).fit(inputs, amounts).predict(inputs)
+    assert 0 <= predictions.min() <= predictions.max() < 11

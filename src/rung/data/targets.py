@@ -146,11 +146,12 @@ def _check_classes(name: str, counts: dict[Label, int], source: str, settings: S
 
 
 def _positive_last(counts: dict[Label, int], settings: Settings) -> tuple[Label, ...]:
-    """The positive class is the one named; else "true" among several targets; else the rarer."""
+    """The positive class is the one named; else "true" where its sign matters; else the rarer."""
+    signed = bool(settings.target[1:] or settings.increasing or settings.decreasing)
     named = None if settings.positive is None else level_key(settings.positive)
 
     def claim(label: Label) -> tuple[bool, bool, int]:
         key = level_key(label)
-        return key == named, len(settings.target) > 1 and key in _TRUE, -counts[label]
+        return key == named, signed and key in _TRUE, -counts[label]
 
     return tuple(sorted(counts, key=claim))

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.core.errors import RungError
+from rung.core.graphs import Processing
 from rung.core.records import Finding
 from rung.data.schema import Features, Field
 from rung.metrics import head_columns
@@ -29,6 +30,12 @@ _MIN_SHARE, _MIN_REPEATED, _MAX_CELLS = 0.02, 30, 4_000_000
 _MAX_TRIED, _SIGNIFICANCE = 4_000, 3.0  # rows; standard errors
 _STRENGTHS = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # The least leaves room for a match by chance.
 _PREFIX = "repeats."
+GUARD = Processing(
+    (
+        "Guard these files as you would the training data. They hold each training row's label, "
+        "under a hash of its inputs.",
+    )
+)
 
 Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Trains a quick model on the first rows, and predicts the second."""

@@ -27,7 +27,7 @@ from rung.inputs.table.table_text import start_from_scores
 from rung.metrics import Decision
 from rung.models import dense, engines, forest_recipes
 from rung.models.dbn_init import DbnInit
-from rung.models.repeats import EnsembleWithRepeats, Repeats, fit_repeats
+from rung.models.repeats import GUARD, EnsembleWithRepeats, Repeats, fit_repeats
 from rung.models.supervised import Supervised
 from rung.nets.dense import DenseNet
 from rung.nets.forest import Forest, summarise_forest
@@ -60,7 +60,11 @@ class TableModel(Supervised[TableInput]):
         dbn = _load_dbn(input.settings, bool(input.scorers))
         notes = dbn.notes(input.schema.fields, raw.targets) if dbn else ()
         model = cls(input, target, raw.module, dbn)
-        return model._with_repeats(replace(examples, notes=(*examples.notes, *notes)), train)
+        examples = replace(examples, notes=(*examples.notes, *notes))
+        # Without digests, rows are equal by chance. With no examples, a run may hold no labels.
+        if raw.digests is None or not input.settings.examples:
+            return model, examples
+        return model._with_repeats(examples, train)
 
     def _with_repeats(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
         """Only a search of both families has them: one family alone is just what it says."""
@@ -78,6 +82,8 @@ class TableModel(Supervised[TableInput]):
         rows = train[(examples.labels.weights[train] > 0).all(axis=1)]
         if settings.leave_out:
             rows = rows[~np.isin(examples.ids[rows].astype(str), settings.leave_out)]
+        if not len(rows) or np.ptp(examples.labels.weights[rows]):
+            return self, examples  # The memory counts each label once.
         fields = self.input.schema.fields
         if not (
             fitted := fit_repeats(fields, features, self.target, examples.truth, rows, predict)
@@ -208,10 +214,11 @@ class TableModel(Supervised[TableInput]):
         return (repeats.blend(values, totals) for values in predictions)
 
     def _export_networks(self, model: Ensemble, decision: Decision) -> ExportSpec:
-        if self.repeats:
-            network = EnsembleWithRepeats(model, self.target, self.repeats)
-            model = (replace(model[0], weight=1.0, network=network),)
-        return super().export_spec(model, decision)
+        if not self.repeats:
+            return super().export_spec(model, decision)
+        network = EnsembleWithRepeats(model, self.target, self.repeats)
+        spec = super().export_spec((replace(model[0], weight=1.0, network=network),), decision)
+        return replace(spec, outside=GUARD + spec.outside)
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
         reader = table_rows.RowReader(self.input.schema.fields, self.input.scorers)

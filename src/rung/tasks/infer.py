@@ -6,6 +6,7 @@ the types of a whole table's columns. No task's module is imported before that t
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from rung.data.images import IMAGES
-from rung.data.media.layouts import holds
+from rung.data.media.layouts import holds, unused_files_notes
 from rung.data.reading.fasttext import holds_labelled_lines
 from rung.data.reading.streams import format_suffix
 from rung.data.scenes import infer_kind
@@ -107,7 +108,9 @@ def infer_and_read(
             return "text", None
         from rung.tasks.table import read_tables
 
-        return task, partial(read_tables, main=table)
+        media = (IMAGES, SOUND)
+        unused = (note for one in media for note in unused_files_notes(one, sources.data, settings))
+        return task, partial(read_tables, main=replace(table, notes=(*table.notes, *unused)))
     if task == "text" and has_texts_to_write(sources.data, settings):
         return "translate", None
     if task == "audio":

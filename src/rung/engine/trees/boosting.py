@@ -138,8 +138,8 @@ class _HeadBooster:
         if self.link == "auto":
             return targets
         amounts = np.maximum(targets - np.float32(self.offset), 0).astype(float)
-        if self.link != "log":
-            return np.maximum(amounts, 1e-9) if self.link == "gamma" else amounts
+        if self.link != "log":  # LightGBM refuses a fold whose amounts are all 0.
+            return amounts if self.link != "gamma" and amounts.any() else np.maximum(amounts, 1e-9)
         if fit and amounts.min() == 0:
             self.offset -= (shift := amounts[amounts > 0].min(initial=1))
             amounts += shift

@@ -64,8 +64,11 @@ class LevelEncoder:
         module.values = torch.from_numpy(np.concatenate([group.values for group in groups]))
         useful = np.ones((len(groups), len(amounts)), bool)
         for mask, group in zip(useful, groups, strict=True):
+            # A split on the count of common levels would take a new one for the rarest of them.
+            mask[0] = self._has_rare_levels(group.columns, group.keys)
             if len(group.keys) == 2:  # Any one value that differs tells two levels apart.
                 differences = np.ptp(group.values.astype(int), axis=0)
+                differences[0] = 0
                 mask[:] = np.arange(len(mask)) == differences.argmax()
         train = np.hstack([group.train for group in groups], dtype=np.float32)
         return module, train, np.flatnonzero(useful)
@@ -80,11 +83,16 @@ class LevelEncoder:
         sums = np.column_stack([np.bincount(cells, row, _FOLDS * len(keys)) for row in amounts])
         totals = sums.reshape(len(keys), _FOLDS, -1).sum(1)
         values = _shrink(totals)
-        if not stride and len(levels) >= _ROWS_A_LEVEL * len(keys):
+        # Rows are counted, since a sum of class weights would tell of a row's own label.
+        values[:, 0] = np.bincount(levels).clip(max=_MAX_VALUE)
+        if not self._has_rare_levels(columns, keys):
             return _Group(columns, keys, values, values[levels])
         train = _shrink(totals[levels] - sums[cells])
-        train[:, 0] = np.rint(totals[levels, 0] - self.weights).clip(0, _MAX_VALUE)
+        train[:, 0] = values[levels, 0] - 1
         return _Group(columns, keys, values, train)
+
+    def _has_rare_levels(self, columns: tuple[int, int, int], keys: np.ndarray) -> bool:
+        return bool(columns[2]) or len(self.codes) < _ROWS_A_LEVEL * len(keys)
 
     def _best_pairs(
         self, singles: dict[int, _Group], most: int, amounts: np.ndarray, folds: np.ndarray
@@ -107,9 +115,8 @@ class LevelEncoder:
 
 
 def _shrink(sums: np.ndarray) -> np.ndarray:
-    """From total weights and targets to counts and means, as whole numbers."""
+    """From total weights and targets to means, as whole numbers. The first is for the count."""
     values = _UNIT * sums / (sums[:, :1] + _PRIOR)
-    values[:, 0] = sums[:, 0]
     return np.rint(values).clip(-_MAX_VALUE, _MAX_VALUE).astype(np.int16)
 
 
