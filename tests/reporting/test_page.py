@@ -16,7 +16,8 @@ from tests.reporting import documents
 from tests.reporting.documents import ATTACK, AWKWARD, SECRET, changed, full
 from tests.reporting.tree import parsed
 
-OF_A_PLAIN_RUN = [name for name in SECTIONS if name not in ("Steps", "Search", "A closer look")]
+OF_OTHER_RUNS = ("Steps", "Search", "A closer look", "Decisions")
+OF_A_PLAIN_RUN = [name for name in SECTIONS if name not in OF_OTHER_RUNS]
 
 
 def drawn(document, **options):

@@ -123,7 +123,7 @@ def test_a_start_that_does_not_fit_is_refused(runs):
         ({"model": "dbn", "hidden": 4}, "two hidden layers"),
         ({"model": "vae", "persistent": False}, "persistent has no effect"),
         ({"model": "vae", "binarize": True}, "binarize has no effect"),
-        ({"model": "vae", "flip": 0.5}, "flip is for images"),
+        ({"model": "vae", "flip": 0.5}, "flip has no effect on a table"),
         ({"model": "vae", "folds": 3}, "folds has no effect"),
         ({"model": "vae", "ensemble": 2}, "cannot be averaged"),
         ({"task": "generative", "model": "gan"}, "no generative model"),
@@ -144,7 +144,7 @@ def test_an_option_with_no_effect_is_refused(runs):
     ]:
         with pytest.raises(rung.RungError, match="has no effect on the model"):
             runs[model].generate(**options)
-    with pytest.raises(rung.RungError, match="has none"):
+    with pytest.raises(rung.RungError, match="nothing to draw"):
         runs["vae"].predict(pets(), pictures="drawn")
 
 

@@ -1,13 +1,14 @@
 """A table as a generative model sees it: each cell is a choice among its column's slots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from rung.core.errors import RungError, listing
@@ -59,9 +60,10 @@ class Rows:
     def read(sources: Sources, settings: Settings) -> Raw:
         sides = [*settings.target, *labelled.side_columns(settings)]
         slots = sources.prior.state.data.get("slots", ()) if sources.prior else ()
-        drawn = [ColumnType(entry["type"]["name"], entry["type"]["kind"]) for entry in slots]
+        drawn = TypeAdapter(list[ColumnType]).validate_python([entry["type"] for entry in slots])
         reading = table_columns.as_stored(settings, drawn)
         main = read_table(sources.data, reading, cells=sides, optional=sorted(LABEL_COLUMNS))
+        main = _with_stored_centuries(main, drawn)
         label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
         apart = filter(None, (label, *sides, *settings.drop))
         taken = {find_column(name, main.header, main.source) for name in apart}
@@ -200,6 +202,17 @@ class RowTables:
         rows = Rows(slots, fields, tuple(main.header), label, left_out)
         ids = np.concatenate([np.arange(table.rows) for table in tables])
         return rows, Examples(rows.cells(tables), ids, labels_of(tables, label), notes=notes)
+
+
+def _with_stored_centuries(table: Table, stored: Sequence[ColumnType]) -> Table:
+    """A column's ``last_year`` may depend on when it is read, and a run keeps its own."""
+    columns = dict(table.columns)
+    for then in stored:
+        if (column := columns.get(then.name)) is not None:
+            columns[then.name] = replace(
+                column, type=replace(column.type, last_year=then.last_year)
+            )
+    return replace(table, columns=columns)
 
 
 def _read_held_out(
