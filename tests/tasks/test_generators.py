@@ -170,6 +170,23 @@ def test_texts_that_the_default_model_cannot_spell_train_from_scratch(models, mo
     assert "of the tokens" in prepared.examples.notes[0].message
 
 
+@pytest.mark.parametrize(("word", "spelt"), [("año", False), ("α", True)])
+def test_a_letter_that_outputs_need_rules_the_default_out_and_a_symbol_does_not(
+    models, monkeypatch, word, spelt
+):
+    monkeypatch.setattr(prompts, "SUMMARISER", models["t5"])
+    frame = abstracts(30)
+    frame.loc[::3, "summary"] += f" {word}"
+    prepared = prepare(Sources(frame), Settings(target=["summary"]))
+    assert (prepared.task.input.config.prompting is not None) == spelt
+    assert spelt or "lacks letters" in prepared.examples.notes[0].message
+
+
+def test_a_size_limit_passes_over_the_default_model():
+    prepared = prepare(Sources(abstracts(30)), Settings(target=["summary"], require=["size_mb<50"]))
+    assert prepared.task.input.config.prompting is None
+
+
 def test_what_cannot_work_is_refused(models, tmp_path):
     frame, lines = abstracts(30), list(abstracts(30).text)
     refused = [

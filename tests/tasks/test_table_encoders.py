@@ -5,17 +5,21 @@ import base64
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from PIL import Image
 
 import rung
 from rung.data.table import Column, ColumnType
 from rung.run import folder
 from rung.serving.kinds import kind_of
+from rung.settings import Settings
+from rung.task import Sources
 from rung.workflows.predict.inference import Predictor
+from rung.workflows.train.preparation import prepare
 from tests.made import messages, saved
 from tests.made_images import tiny_encoder
 from tests.made_texts import reviews
-from tests.tasks.test_text_transfer import defaults, hub  # noqa: F401 (fixtures)
+from tests.tasks.test_text_transfer import defaults, go_offline, hub  # noqa: F401 (fixtures)
 
 QUICK = {"task": "table", "target": "kept", "trials": 1, "folds": 0, "epochs": 40}
 
@@ -65,7 +69,47 @@ def test_an_image_column_is_used_beside_the_others(photos, tmp_path):
     named = [{"photo": str(file), "price": price}]
     with pytest.raises(rung.RungError, match="opens no path"):
         kind.validate(named)
-    assert "counts as an empty cell" in task.examples(named, labelled=False).notes[0].message
+    for refused in (run.predict, run.answer):
+        with pytest.raises(rung.RungError, match="only in a DataFrame"):
+            refused(named)
+    assert run.predict(pd.DataFrame(named))["prediction"][0] == found["prediction"][row]
+
+
+@pytest.mark.parametrize("suffix", ["png", "wav"])
+def test_a_column_of_files_is_left_out_without_its_encoder(tmp_path, monkeypatch, suffix):
+    go_offline(monkeypatch)
+    frame = pd.DataFrame({"file": [f"item-{row % 20}.{suffix}" for row in range(60)]})
+    for name in frame["file"]:
+        if suffix == "png":
+            Image.new("RGB", (8, 8)).save(tmp_path / name)
+        else:
+            soundfile.write(tmp_path / name, np.zeros(800), 8000)
+    path = saved(frame := with_price(frame, True), tmp_path / "items.csv")
+    run = rung.train(path, **QUICK)
+    again = rung.diagnose(run.path)
+    assert again.ladder == run.ladder
+    for findings in (run.findings, again.findings):
+        (lack,) = (finding for finding in findings if finding.kind == "from-scratch")
+        assert lack.severity == "warning" and "left out" in lack.message
+        assert "Hugging Face cache" in lack.advice
+    assert len(run.predict(frame[["price"]])) == 60
+    with pytest.raises(rung.RungError, match=r"could not be downloaded.*Hugging Face cache"):
+        rung.train(path, pretrained=True, **QUICK)
+    small = Settings(task="table", target=["kept"], require=["size_mb<5"])
+    prepared = prepare(Sources(path), small)
+    assert prepared.task.input.columns == ("price",)
+    assert any("'size_mb<5'" in note.message for note in prepared.examples.notes)
+
+
+def test_a_table_is_not_advised_to_name_an_encoders_folder(defaults, hub, monkeypatch):  # noqa: F811
+    go_offline(monkeypatch)
+    frame = reviews(60)
+    frame = with_price(frame, frame.pop("liked") == "yes")
+    notes = prepare(Sources(frame), Settings(task="table", target=["kept"])).examples.notes
+    (lack,) = (note for note in notes if note.kind == "from-scratch")
+    assert "Hugging Face cache" in lack.advice and "FOLDER" not in lack.advice
+    with pytest.raises(rung.RungError, match="take the default encoders"):
+        rung.train(frame, pretrained=hub(""), **QUICK)
 
 
 def test_a_text_keeps_its_encoder_only_if_that_improves_on_its_ngrams(defaults, monkeypatch):  # noqa: F811

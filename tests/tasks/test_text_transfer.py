@@ -15,7 +15,9 @@ from rung.nets.text.hub import PretrainedConfig
 from rung.nets.text.sentence import SentenceEncoder
 from rung.run import folder
 from rung.settings import Settings
+from rung.task import Sources
 from rung.workflows.predict.inference import Predictor
+from rung.workflows.train.preparation import prepare
 from tests.exporting.alike import assert_alike_on_onnx
 from tests.made import messages
 from tests.made_texts import BAD, GOOD, THINGS, reviews, tagged, tiny_bert
@@ -131,9 +133,33 @@ def test_without_the_hub_a_run_trains_from_scratch_and_stays_so(defaults, monkey
         run = rung.train(data[0], epochs=2, trials=1, **data[1])
         with pytest.raises(Unavailable):
             rung.train(data[0], pretrained=True, **data[1])
+        again = rung.diagnose(run.path, data=data[0])
     assert models(run) <= {"bag", "lstm"}
     assert "could not be downloaded" in messages(run, "from-scratch")
-    assert rung.diagnose(run.path, data=data[0]).ladder == run.ladder
+    assert messages(again, "from-scratch") == messages(run, "from-scratch")
+    online = rung.diagnose(run.path, data=data[0])
+    assert online.ladder == run.ladder
+    assert not any("--model" in f.advice for f in online.findings if f.kind == "from-scratch")
+
+
+@pytest.mark.parametrize("task", ["text", "tag"])
+def test_a_default_that_alone_breaks_a_size_limit_is_passed_over(defaults, task):
+    data = (reviews(), {"target": ["liked"]}) if task == "text" else (tagged(40), {"task": "tag"})
+    for limit, passed_over in (("size_mb<5", True), ("size_mb<100", False)):
+        prepared = prepare(Sources(data[0]), Settings(require=[limit], **data[1]))
+        notes = [note for note in prepared.examples.notes if note.kind == "from-scratch"]
+        assert len(notes) == passed_over
+        assert all(limit in n.message and "pretrained=true" not in n.advice for n in notes)
+        assert encoders.E5 not in str(prepared.task.state().data)
+
+
+def test_improve_meets_a_size_limit_by_leaving_the_encoder_out(defaults):
+    frame, settings = reviews(), {"pretrained": True, "frozen": True, "require": "size_mb<0.05"}
+    run = rung.train(frame, target="liked", **settings, **QUICK)
+    assert any("pretrained=false" in f.advice for f in run.findings if f.kind == "constraint")
+    better = rung.improve(run, data=frame, rounds=2)
+    assert models(better) == {"bag"}
+    assert not any(f.kind == "constraint" or "pretrained=true" in f.advice for f in better.findings)
 
 
 def test_a_tagger_starts_from_an_encoder_unless_its_settings_shape_a_network(defaults):

@@ -104,6 +104,11 @@ def test_the_weightiest_word_is_the_one_that_decides_and_its_effect_is_its_delet
     assert [part["part"] for part in table["effects"][0]] == texts[0].split()
 
 
+def test_offsets_count_in_the_text_with_composed_accents_and_one_character_line_ends(bag):
+    (effects,) = bag.predict(["cafe\u0301\r\ntea"], effects=True)["effects"]
+    assert [(part["start"], part["end"]) for part in effects] == [(0, 4), (5, 8)]
+
+
 def test_words_are_found_in_any_script_and_a_long_text_goes_by_runs_of_them(bag):
     text = "Don't 送餐 👍🏽!"
     assert [text[a:b] for a, b in word_spans(text)] == ["Don't", "送", "餐", "👍🏽", "!"]

@@ -3,13 +3,9 @@
 One metric is optimised, and the others need only be good enough (Ng, Machine Learning Yearning).
 """
 
-import operator
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from math import isfinite
-from typing import Any
 
 from rung.core.errors import RungError, unknown
 from rung.core.records import Estimate, Finding
@@ -17,39 +13,13 @@ from rung.diagnosis.ladder import Measured
 from rung.metrics import Metric, scores
 from rung.metrics.intervals import poisson
 from rung.metrics.wording import ends, level, round_up
+from rung.settings.requirements import Requirement
+from rung.settings.requirements import parse_requirements as parse_requirements
 
-COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 COSTS = {"latency_ms": "A prediction takes {:.3g} ms", "size_mb": "The model takes {:.3g} MB"}
-FORM = re.compile(
-    r"\s*(.*[^\s<>=])\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*"
-)
 
 Finder = Callable[[str], Metric]
 """The run's metric of a name, at its thresholds. It raises ``RungError`` if there is none."""
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """A bound on a metric or a cost, such as ``recall>=0.9``."""
-
-    name: str
-    comparison: str
-    bound: float
-    percent: bool = False  # how the user wrote the bound, which is a share either way
-
-    def __str__(self) -> str:
-        bound = f"{100 * self.bound:.10g}%" if self.percent else f"{self.bound:.10g}"
-        return f"{self.name}{self.comparison}{bound}"
-
-    @property
-    def sign(self) -> int:
-        """1 for a floor, and -1 for a ceiling."""
-        return 1 if self.comparison.startswith(">") else -1
-
-    def holds(self, value: Any) -> Any:
-        """Of a number or an array. A score that misses by rounding alone counts as the bound."""
-        nudge = 1e-12 * self.sign * (-1 if self.comparison.endswith("=") else 1)
-        return COMPARISONS[self.comparison](value, self.bound + nudge)
 
 
 @dataclass(frozen=True)
@@ -76,25 +46,6 @@ class RequirementResults:
     @property
     def met(self) -> bool:
         return all(verdict.met for verdict in self.verdicts)
-
-
-def parse_requirements(texts: Iterable[str]) -> tuple[Requirement, ...]:
-    """Parse the texts of ``--require``, and drop duplicates.
-
-    Needs no data, so it can refuse a slip before any file is read.
-    """
-    return tuple(dict.fromkeys(map(_parse, texts)))
-
-
-def _parse(text: str) -> Requirement:
-    match = FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
-    if match is None or re.search("[<>]", match[1]) or not isfinite(float(match[3])):
-        raise RungError(
-            f"--require takes one metric, one of >=, <=, > and <, and a number, not {text!r}. Write"
-            ' it in quotes, as --require "recall>=0.9", and repeat the flag for each requirement.'
-        )
-    name, comparison, bound, percent = match.groups()
-    return Requirement(name, comparison, float(bound) / (100 if percent else 1), bool(percent))
 
 
 def check_requirements(requirements: Sequence[Requirement], find: Finder) -> None:
@@ -204,7 +155,10 @@ def _format_score(metric: Metric, score: Estimate) -> str:
 
 def _cost_finding(requirement: Requirement, cost: float) -> Finding:
     message = f"{COSTS[requirement.name].format(cost)}, which misses '{requirement}'."
-    advice = "Ship fewer and smaller nets, as with --set ensemble=1 --set folds=0."
+    advice = (
+        "If it has a pretrained model, train with --set pretrained=false and no --model. Otherwise "
+        "ship fewer and smaller nets, as with --set ensemble=1 --set folds=0."
+    )
     return Finding("constraint", "problem", requirement.name, message, advice)
 
 

@@ -19,6 +19,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rung.core.errors import RungError
 from rung.core.graphs import ExportSpec, Graph, Processing
 from rung.core.records import Finding, Role
 from rung.data.images import IMAGES
@@ -63,7 +64,8 @@ def _input_class(kind: Kind) -> Any:
 
 def encoder_settings(settings: Settings, frozen: bool = True) -> Settings:
     """The settings of a column's encoder. The table's own are for its networks."""
-    shared = {key: getattr(settings, key) for key in ("device", "seed", "compute", "budget")}
+    keys = ("device", "seed", "compute", "budget", "require")
+    shared = {key: getattr(settings, key) for key in keys}
     if isinstance(chosen := settings.given().get("pretrained"), bool):
         shared["pretrained"] = chosen
     return Settings(**shared).changed(frozen=True) if frozen else Settings(**shared)
@@ -85,16 +87,23 @@ def _own_state(state: State, name: str) -> State:
     return State(state.data[_STORED_AS][name][1], below(state.tensors, prefix))
 
 
-def files_of(cells: Sequence[str], medium: Medium, source: Any) -> list[Any]:
-    """Each cell's file, or None. Only a table's file or a DataFrame may name paths.
+def may_name_paths(source: Any) -> bool:
+    """Only a table's file or a DataFrame may, since a server's rows are neither."""
+    return isinstance(source, pd.DataFrame | str | os.PathLike)
 
-    Rows from anywhere else, such as a server's, hold the files themselves in base64.
-    """
+
+def files_of(cells: Sequence[str], medium: Medium, source: Any) -> list[Any]:
+    """Each cell's file, or None. Rows that may not name paths hold the files in base64."""
     if isinstance(source, pd.DataFrame):
         return list(Home(medium, Folder(Path.cwd())).locate(cells))
-    if isinstance(source, str | os.PathLike):
+    if may_name_paths(source):
         path = Path(source).expanduser()
         return list(Home.of(medium, Folder(path.parent), path.name).locate(cells))
+    if named := next(filter(medium.is_path, cells), None):
+        raise RungError(
+            f"{named[-200:]!r} is a path, and rung opens those only in a DataFrame or in a table's "
+            "file. Give pandas.DataFrame(rows) to predict, or put each file in its cell, in base64."
+        )
     return [_from_base64(cell) for cell in cells]
 
 

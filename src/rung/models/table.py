@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Self, cast
 
 import numpy as np
@@ -246,4 +247,9 @@ def _load_dbn(settings: Settings, has_texts: bool) -> DbnInit | None:
             "For a table without text, pretrained names a run of --model dbn to start from."
         )
     place = settings.pretrained
+    if isinstance(place, str) and (Path(place).expanduser() / "config.json").is_file():
+        raise RungError(
+            f"On a table, pretrained names a run of --model dbn, not a model such as {place}. "
+            "Its columns take the default encoders, from the Hub or the Hugging Face cache."
+        )
     return DbnInit.of(folder.read(place), "table", settings) if isinstance(place, str) else None

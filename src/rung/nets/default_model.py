@@ -6,11 +6,30 @@ from typing import TypeVar
 from rung.core.records import Finding
 from rung.nets.source import Unavailable
 from rung.settings import Settings
+from rung.settings.requirements import parse_requirements
 
 FROM_SCRATCH = "from-scratch"
 """The kind of the finding that a pretrained model would probably do better."""
 
+_STORED_MB = {
+    "sentence-transformers/all-MiniLM-L6-v2": 90,
+    "intfloat/e5-small-v2": 133,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 470,
+    "google-t5/t5-small": 242,
+    "google/flan-t5-small": 307,
+    "openai/whisper-tiny": 33,  # Its encoder alone.
+    "openai/whisper-base": 290,
+    "dinov2-small": 88,
+}
+"""What each default adds to a run. It is known here so that one too large is never downloaded."""
+
 T = TypeVar("T")
+
+
+def fits_size_limit(name: str, settings: Settings) -> bool:
+    """Whether the default model ``name`` alone meets ``size_mb``, or is asked for all the same."""
+    limits = (r for r in parse_requirements(settings.require) if r.name == "size_mb" and r.sign < 0)
+    return bool(settings.pretrained) or all(r.holds(_STORED_MB.get(name, 0)) for r in limits)
 
 
 def load_default(
@@ -24,7 +43,7 @@ def load_default(
     """
     asked = settings.given().get("pretrained")
     if asked is False:
-        return None, (from_scratch_note(cost),)
+        return None, (from_scratch_note(cost, settings),)
     try:
         return load(), ()
     except Unavailable:
@@ -38,8 +57,15 @@ def load_default(
     return None, (Finding(FROM_SCRATCH, "warning", "pretrained", message, advice),)
 
 
-def from_scratch_note(cost: str) -> Finding:
-    """The note of a run whose settings chose a network that trains from scratch."""
-    message = f"This run trains from scratch, though a pretrained model is to be had. {cost}"
-    advice = "Leave out --model, and use --set pretrained=true"
+def from_scratch_note(cost: str, settings: Settings) -> Finding:
+    """The note of a run that trains from scratch for its settings, or for a limit that they set."""
+    limits = (r for r in parse_requirements(settings.require) if r.sign < 0)
+    if limit := next((r for r in limits if r.name in ("size_mb", "latency_ms")), None):
+        message = f"This run has no pretrained model, which would count against '{limit}'. {cost}"
+        advice = "Loosen that requirement if accuracy matters more"
+    else:
+        message = f"This run trains from scratch, though a pretrained model is to be had. {cost}"
+        advice = (
+            f"{'Leave out --model, and use' if settings.model else 'Use'} --set pretrained=true"
+        )
     return Finding(FROM_SCRATCH, "note", "pretrained", message, advice)

@@ -19,7 +19,7 @@ from rung.nets import default_model
 from rung.nets.source import Source, Unavailable
 from rung.run import folder
 from rung.settings import Settings
-from rung.task import Sources
+from rung.task import PriorRun, Sources
 from rung.tasks.sound.transcribe.pretrained import UNTUNED, split_words
 from rung.workflows.predict.inference import Predictor
 from rung.workflows.train.preparation import prepare
@@ -90,12 +90,22 @@ def test_without_the_hub_a_default_run_trains_from_scratch_and_says_so(said, mon
     monkeypatch.setattr(Source, "_from_hub", unavailable)
     made_sounds.class_folders(Path("words"), 6)
     for data in (said, "words"):
-        for settings, severity in (({}, "warning"), ({"pretrained": False}, "note")):
+        for settings, severity in (
+            ({}, "warning"),
+            ({"pretrained": False}, "note"),
+            ({"require": ["size_mb<5"]}, "note"),
+        ):
             prepared = prepare(Sources(data), Settings(**settings))
             (note,) = (note for note in prepared.examples.notes if note.kind == "from-scratch")
             assert note.severity == severity and prepared.task.input.pretrained is None
-        with pytest.raises(RungError, match="Cannot download"):
-            prepare(Sources(data), Settings(pretrained=True))
+        for asked in ({"pretrained": True}, {"frozen": True}, {"finetune_epochs": 1}):
+            with pytest.raises(RungError, match="Cannot download"):
+                prepare(Sources(data), Settings(**asked))
+        first = prepare(Sources(data), Settings())
+        again = prepare(Sources(data, prior=PriorRun(first.task.state(), {})), Settings())
+        assert {note for note in first.examples.notes if note.kind == "from-scratch"} <= {
+            *again.examples.notes
+        }
 
 
 def test_settings_that_the_model_would_ignore_are_refused(whisper, said):

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from rung.core.errors import unknown
 from rung.core.records import Finding
-from rung.nets.default_model import from_scratch_note, load_default
+from rung.nets.default_model import fits_size_limit, from_scratch_note, load_default
 from rung.nets.sound.hub import SpeechConfig
 from rung.nets.source import WEIGHTS, Source
 from rung.settings import Settings
@@ -43,16 +43,20 @@ class ModelChoice:
             raise unknown("model", str(model), [*self.scratch_models, self.default])
         name = pretrained if isinstance(pretrained, str) else model if is_named else None
         published: SpeechConfig | None = None
-        notes: tuple[Finding, ...] = (from_scratch_note(self.cost),)
-        if prior and prior.agrees(settings, "model", "pretrained"):
-            stored = prior.state.data.get("pretrained")
-            published = TypeAdapter(SpeechConfig).validate_python(stored) if stored else None
-        elif name:
+        notes: tuple[Finding, ...] = (from_scratch_note(self.cost, settings),)
+        given, settled = settings.given(), prior and prior.agrees(settings, "model", "pretrained")
+        if prior and settled and (stored := prior.state.data.get("pretrained")):
+            published = TypeAdapter(SpeechConfig).validate_python(stored)
+        elif name and not settled:
             published = self._fetch(name, prior)
-        elif pretrained or not (model or any(map(settings.given().get, self.scratch_settings))):
-            published, notes = load_default(
-                lambda: self._fetch(self.default, prior), settings, self.cost
-            )
+        elif pretrained or not (model or any(map(given.get, self.scratch_settings))):
+            tunes = "pretrained" not in given and any(map(given.get, _OF_TUNING))
+            asked = settings.changed(pretrained=True) if tunes else settings
+            if fits_size_limit(self.default, asked):
+                found, lack = load_default(
+                    lambda: self._fetch(self.default, prior), asked, self.cost
+                )
+                published, notes = None if settled else found, lack or notes
         if published is None:
             settings_checks.refuse(settings, _OF_TUNING, "training from scratch")
             return None, notes

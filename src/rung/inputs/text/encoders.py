@@ -12,9 +12,9 @@ from rung.core.errors import unknown
 from rung.core.records import Finding
 from rung.inputs.text.pretrained_weights import names_encoder
 from rung.nets.bins import evenly_spaced
-from rung.nets.default_model import from_scratch_note, load_default
+from rung.nets.default_model import fits_size_limit, from_scratch_note, load_default
 from rung.nets.hub import below
-from rung.nets.source import Source, Unavailable
+from rung.nets.source import WEIGHTS, Source, Unavailable
 from rung.nets.text.hub import HubText, PretrainedConfig
 from rung.settings import Settings
 from rung.task import PriorRun, settings_checks
@@ -73,24 +73,29 @@ def load_encoders(
     A run that is reopened has what it stored in ``part`` of its state. ``defaults`` names those to
     try where the settings name none, and is told whether it may download.
     """
-    if prior and prior.agrees(settings, "model", "pretrained"):
-        if "published" not in prior.state.data[part]:
-            return [], (from_scratch_note(cost),)
+    settled = prior is not None and prior.agrees(settings, "model", "pretrained")
+    if prior and settled and "published" in prior.state.data[part]:
         return [_stored_encoder(prior, part)], ()
     download = download and prior is None
     if name := settings.pretrained if isinstance(settings.pretrained, str) else settings.model:
         return [_load(name, download)], ()
 
+    asked = settings.changed(pretrained=True) if asks_for_encoder(settings) else settings
+
     def load_those_available() -> list[LoadedEncoder]:
-        names = defaults(download)
+        if not fits_size_limit(MINILM, asked):  # It is the smallest.
+            return []
+        names = [name for name in defaults(download) if fits_size_limit(name, asked)]
+        if settled and names:  # The run stays as it is, and its finding says if that is for a lack.
+            Source(names[0], download=False).find(WEIGHTS)
+            return []
         encoders = [_load(name, download) for name in names[:1]]
         with suppress(Unavailable):
             encoders += (_load(name, download) for name in names[1:])
         return encoders
 
-    asked = settings.changed(pretrained=True) if asks_for_encoder(settings) else settings
     encoders, notes = load_default(load_those_available, asked, cost)
-    return encoders or [], (from_scratch_note(cost),) if encoders == [] else notes
+    return encoders or [], (from_scratch_note(cost, settings),) if encoders == [] else notes
 
 
 def asks_for_encoder(settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from rung.core.records import Finding
 from rung.data.text.sequences import Tokenised
 from rung.inputs.text.pretrained_weights import names_encoder
 from rung.nets.decoders import OFFSET
-from rung.nets.default_model import from_scratch_note, load_default
+from rung.nets.default_model import fits_size_limit, from_scratch_note, load_default
 from rung.nets.text.generators import GeneratorConfig
 from rung.settings import Settings
 from rung.settings.text import Generators, Unit
@@ -95,8 +95,8 @@ def choose_generator(
         published = stored and TypeAdapter(GeneratorConfig).validate_python(stored)
     elif name is not None and name not in models:
         published = GeneratorConfig.of(name, download=prior is None)
-    elif cost and is_own:
-        notes = (from_scratch_note(cost),)
+    elif cost and (is_own or not fits_size_limit(default, settings)):
+        notes = (from_scratch_note(cost, settings),)
     elif cost:
         published, notes = load_default(lambda: GeneratorConfig.of(default), settings, cost)
         if published and (objection := check(published)):

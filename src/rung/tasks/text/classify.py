@@ -41,7 +41,7 @@ def read_texts(sources: Sources, settings: Settings) -> Raw[Texts]:
         raise RungError(f"Every text in {tables[0].source} is empty.")
     raw = raw_examples(Texts(texts, layout), tables, layout.targets, given, typed, ids)
     loaded: list[encoders.LoadedEncoder] = []
-    notes: tuple[Finding, ...] = (from_scratch_note(_SCRATCH_COST),)
+    notes: tuple[Finding, ...] = (from_scratch_note(_SCRATCH_COST, settings),)
     if not scratch:
         tokens, prior = encoders.token_count(list(texts)), sources.prior
         defaults = partial(encoders.sentence_encoders, list(parts[0].texts), tokens, settings)

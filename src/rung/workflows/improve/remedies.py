@@ -8,10 +8,11 @@ A missed requirement on size or latency gets changes that shrink the model.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from rung.core.records import Finding
-from rung.diagnosis.requirements import parse_requirements
+from rung.inputs.text.pretrained_weights import names_encoder
 from rung.nets.own import INERT, OWN
 from rung.settings import Recipe
 from rung.settings.recipe import (
@@ -21,7 +22,9 @@ from rung.settings.recipe import (
     SoundAugmentation,
     Trees,
 )
-from rung.task import Sources
+from rung.settings.requirements import parse_requirements
+from rung.settings.text import Generators
+from rung.task import Sources, settings_checks
 from rung.tasks import task_for
 from rung.training.jobs import TrainContext
 from rung.training.weights import tensors_of
@@ -35,6 +38,7 @@ _RESTRAINTS = tuple(name for name in Regularisation.model_fields if name != "adv
 _OF_TREES = tuple(name for name in Trees.model_fields if name not in ("increasing", "decreasing"))
 _AUGMENTATION = (*Augmentation.model_fields, *SoundAugmentation.model_fields)
 _DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
+_OF_PRETRAINED = ("model", "spoken_language", *settings_checks.TRANSFER, *Generators.model_fields)
 _ADAPTING, _MIN_DEV_TO_ADAPT = 0.5, 100
 _SCALES = tuple(2 ** (-step / 2) for step in range(15))
 _NARROWEST = 4
@@ -233,11 +237,22 @@ class Remedies:
         yield {"beam_width": min(4 * self.prepared.settings.beam_width, 1000)}
         yield self._unset("length_penalty")
 
+    def _from_scratch(self) -> Change:
+        """The change that leaves out a pretrained model, if the networks or the input have one."""
+        input, recipes = self.prepared.task.input, self.attempt.plan.candidates
+        encodes = getattr(input, "backbone", None) is not None or getattr(input, "encoded", None)
+        if not (encodes or any(r.pretrained or names_encoder(r.model) for r in recipes)):
+            return {}
+        return self._unset(*_OF_PRETRAINED) | {"pretrained": False}
+
     def constraint(self) -> Iterator[Change]:
         if any(
             requirement.startswith(("size_mb", "latency_ms")) for requirement in self.attempt.missed
         ):
-            yield from smaller_settings(self.attempt)
+            smaller = smaller_settings(self.attempt)
+            yield from islice(smaller, 1)
+            yield self._from_scratch()
+            yield from smaller
         else:
             yield from self.beaten()
 

@@ -294,7 +294,7 @@ def _load_encoders(
 ) -> tuple[list[encoders.LoadedEncoder], tuple[Finding, ...]]:
     """The encoder to fine-tune, if any. The default is chosen by the sentences' language."""
     if encoders.trains_from_scratch(settings, ENCODERS, own=["hidden"]):
-        return [], (from_scratch_note(_SCRATCH_COST),)
+        return [], (from_scratch_note(_SCRATCH_COST, settings),)
 
     def defaults(download: bool) -> list[str]:
         texts = [" ".join(raw.content.sentences[row].words) for row in train]

@@ -26,7 +26,9 @@ _COST = (
     "A model has to know the language before it can summarise or rewrite, and with fewer than some "
     "100,000 examples it will do worse than copying from the input."
 )
-_MAX_UNKNOWN_SHARE = 0.05
+_MAX_UNKNOWN_SHARE, _MAX_MISSPELT_SHARE = 0.05, 0.03
+_WORD = regex.compile(r"\p{L}{2,}")
+"""A letter on its own is a symbol, such as a Greek one in an English abstract."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Prompting(HubVocabulary):
         purpose = purpose_of(texts, outputs)
         summarises = purpose == "summary"
         default, cost = SUMMARISER if summarises else REWRITER, _COST if purpose else None
-        check = partial(_unreadable, texts[:500] + outputs[:500])
+        check = partial(_unreadable, texts[:500], outputs[:500])
         published, notes = choose_generator(
             settings, raw.prior, "source", TRANSLATORS, default, cost, check
         )
@@ -108,14 +110,26 @@ def _translation_task(published: GeneratorConfig, origin: Origin) -> str | None:
     return None
 
 
-def _unreadable(texts: list[str], published: GeneratorConfig) -> Finding | None:
-    """A finding if the model's tokenizer cannot spell these texts."""
-    ids = HubVocabulary(published, published.ends).encode(texts).ids
-    if (share := np.count_nonzero(ids == UNKNOWN) / len(ids)) <= _MAX_UNKNOWN_SHARE:
+def _misspelt_share(outputs: list[str], vocabulary: HubVocabulary) -> float:
+    """The share of ``outputs`` with a word that has a letter which the model cannot write."""
+    words = [" ".join(w for w in _WORD.findall(text) if not w.isascii()) for text in outputs]
+    tokens = vocabulary.encode(words)
+    return float(np.mean([UNKNOWN in tokens[row] for row in range(len(words))]))
+
+
+def _unreadable(texts: list[str], outputs: list[str], published: GeneratorConfig) -> Finding | None:
+    """A finding if the model's tokenizer cannot spell these texts and their outputs."""
+    vocabulary = HubVocabulary(published, published.ends)
+    ids = vocabulary.encode(texts + outputs).ids
+    if (share := np.count_nonzero(ids == UNKNOWN) / len(ids)) > _MAX_UNKNOWN_SHARE:
+        lack = f"{share:.0%} of the tokens of these texts"
+    elif (misspelt := _misspelt_share(outputs, vocabulary)) > _MAX_MISSPELT_SHARE:
+        lack = f"letters that {misspelt:.0%} of the outputs need"
+    else:
         return None
     message = (
-        f"The default pretrained model, {published.name}, lacks {share:.0%} of the tokens of these "
-        f"texts, so this run trains from scratch. {_COST}"
+        f"The default pretrained model, {published.name}, lacks {lack}, so this run trains from "
+        f"scratch. {_COST}"
     )
     advice = "Name a model that knows their language, with --model NAME"
     return Finding(FROM_SCRATCH, "warning", "model", message, advice)
