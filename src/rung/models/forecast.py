@@ -36,7 +36,7 @@ from rung.nets.forecast import Forecaster, SequenceForecaster
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.settings import Recipe
-from rung.targets.forecast import METHODS, Forecast
+from rung.targets.forecast import FIRST_METHOD, METHODS, Forecast
 from rung.task import Ensemble, Examples, Model, Plan, ProbeBudget
 from rung.task.model import initial_network
 from rung.training.batches import Batch, Batches, ShuffledBatches
@@ -70,9 +70,10 @@ _SEQUENCE_WORK, _PAIR_WORK, _PLANNED_SHARE = 2e11, 5e5, 0.6
 _AFTER = (
     "`forecast` is the answer, in the target's units. It blends the columns of `methods`, which "
     "`method_names` names, by the shares `blend`.",
-    "For an interval, take expected_miss(cells - steps, the network's forecast) of the windows. "
-    "Multiply it by the spreads of `misses`, interpolated over its knots at the step, and by its "
-    "scores at the levels of the two ends. Add those to `forecast`.",
+    "For an interval, take expected_miss(cells, steps, the network's forecast) of the windows. "
+    "Multiply it by the spreads of `misses`, interpolated over its knots at steps_from_value("
+    "cells, steps), and by its scores at the levels of the two ends. Add those to `forecast`, and "
+    "keep them at 0 or more where the last column of `anchor` is 1.",
 )
 
 
@@ -232,8 +233,9 @@ class ForecastModel(Model[SeriesInput, Forecast]):
         corrections = (windows.values[cells] - anchor[:, 2]) / anchor[:, 1]
         # A miss of one unit counts for more in the metric where the unit is large.
         size = anchor[:, 1]
-        if windows.spec.log_offset:
-            size = size * np.exp(windows.level[cells - steps - 1])
+        if offset := windows.spec.log_offset:
+            shifted = np.exp(windows.level[cells - steps - 1])
+            size = size * np.maximum(shifted, offset**2 / shifted)
         assert examples.truth is not None
         weights = np.nan_to_num(size / examples.truth[rows, NAIVE_ERROR], nan=1.0)
         targets = np.clip(corrections, -_MAX_CORRECTION, _MAX_CORRECTION)
@@ -323,7 +325,7 @@ class ForecastModel(Model[SeriesInput, Forecast]):
 
     def _forecaster(self, networks: Sequence[nn.Module], shares: Sequence[float]) -> Forecaster:
         offset = self.input.config.windows.log_offset
-        return Forecaster(networks, shares, STATISTICAL, offset, self.target.nonnegative)
+        return Forecaster(networks, shares, STATISTICAL, offset)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -336,7 +338,7 @@ class ForecastModel(Model[SeriesInput, Forecast]):
             for network in networks
         ]
         reads_history = any(forecaster.reads_history for forecaster in forecasters)
-        results = np.empty((len(networks), len(rows), 3 + len(METHODS)))
+        results = np.empty((len(networks), len(rows), FIRST_METHOD + len(METHODS)))
         size = _AT_ONCE // (8 if reads_history else 1)
         for start in range(0, len(rows), size):
             features = data.features(part := rows[start : start + size])
@@ -346,13 +348,8 @@ class ForecastModel(Model[SeriesInput, Forecast]):
             for result, forecaster in zip(results, forecasters, strict=True):
                 with inference_on(forecaster, device):
                     methods = forecaster(*(tensor.to(device) for tensor in inputs)).cpu().numpy()
-                steps = data.forecasts.steps[part]
-                spread = data.windows.expected_miss(
-                    data.forecasts.cells[part] - steps, methods[:, 0]
-                )
-                result[start : start + size] = np.column_stack(
-                    [methods[:, 0], spread, steps, methods]
-                )
+                columns = data.leading_columns(part, methods[:, 0])
+                result[start : start + size] = np.column_stack([columns, methods])
         return iter(results)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
@@ -364,7 +361,7 @@ class ForecastModel(Model[SeriesInput, Forecast]):
             GraphInput(
                 "codes", (BATCH, len(levels)), lambda shape: torch.randint(-1, 2, shape).int()
             ),
-            GraphInput("anchor", (BATCH, 3), lambda shape: torch.rand(shape).double()),
+            GraphInput("anchor", (BATCH, 4), lambda shape: torch.rand(shape).double()),
             GraphInput("history", (BATCH, *self._history_shape)),
         ]
         if not forecaster.reads_history:

@@ -40,7 +40,8 @@ class Forecaster(nn.Module):
 
     They are the weighted mean of the ``networks``' forecasts, the seasonal naive one, and one for
     each of the first ``statistical`` features, which are corrections of that. ``anchor`` holds the
-    naive forecast, the unit and the networks' base: with a ``log_offset``, of log(value + offset).
+    naive forecast, the unit and the networks' base, and 1 where no forecast may be negative. With a
+    ``log_offset`` the first three are of log(value + offset), mirrored below zero.
     """
 
     shares: Tensor
@@ -51,26 +52,27 @@ class Forecaster(nn.Module):
         shares: Sequence[float],
         statistical: int,
         log_offset: float,
-        nonnegative: bool,
     ) -> None:
         super().__init__()
         self.networks, self.statistical = nn.ModuleList(networks), statistical
-        self.log_offset, self.nonnegative = log_offset, nonnegative
+        self.log_offset = log_offset
         self.register_buffer("shares", torch.tensor(shares, dtype=torch.double))
         self.reads_history = any(isinstance(network, SequenceForecaster) for network in networks)
 
     def forward(self, numbers: Tensor, codes: Tensor, anchor: Tensor, *history: Tensor) -> Tensor:
         learned = [correction(network, numbers, codes, *history) for network in self.networks]
         plain = torch.zeros_like(numbers[:, :1]), numbers[:, : self.statistical]
-        naive, unit, base = anchor.split(1, 1)
+        naive, unit, base, nonnegative = anchor.split(1, 1)
         parts = (
             base + unit * torch.cat(learned, 1).double(),
             naive + unit * torch.cat(plain, 1).double(),
         )
         forecasts = torch.cat(parts, 1)
-        if self.log_offset:
-            forecasts = forecasts.exp() - self.log_offset
-        if self.nonnegative:
-            forecasts = forecasts.clamp(min=0)
+        if offset := self.log_offset:
+            shifted = forecasts.exp()
+            forecasts = torch.where(
+                shifted < offset, offset - offset**2 / shifted, shifted - offset
+            )
+        forecasts = torch.where(nonnegative > 0.5, forecasts.clamp(min=0), forecasts)
         mean = (forecasts[:, : len(learned)] * self.shares).sum(1, keepdim=True)
         return torch.cat([mean, forecasts[:, len(learned) :]], 1)

@@ -1,9 +1,10 @@
 """The target of a forecast: a series' value in a later period, with a conformal interval.
 
-A prediction has the columns ``FORECAST``, ``SPREAD`` and ``STEP``, and then a forecast by each of
-``METHODS``. Calibration blends those into the first, as the backtest says. An interval is the
-forecast plus quantiles of the backtest's misses, which are measured in units of that spread and of
-the typical miss at that step. The misses keep their sign, so an interval leans as the errors do.
+A prediction has the columns ``FORECAST``, ``SPREAD``, ``STEP`` and ``NONNEGATIVE``, which is 1 or
+0, and then a forecast by each of ``METHODS``. Calibration blends those into the first, as the
+backtest says. An interval is the forecast plus quantiles of the backtest's misses, which are
+measured in units of that spread and of the typical miss at that step. The misses keep their sign,
+so an interval leans as the errors do.
 """
 
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ from rung.metrics.forecast import DECILES, NAIVE_ERROR, VALUE, forecast_metrics
 from rung.settings import Settings
 from rung.task import Examples, Raw, Target
 
-FORECAST, SPREAD, STEP, FIRST_METHOD = range(4)
+FORECAST, SPREAD, STEP, NONNEGATIVE, FIRST_METHOD = range(5)
 METHODS = ("network", "seasonal naive", "exponential smoothing", "seasonal mean", "recent mean")
 _USUAL_BLEND = np.array([0.3, 0.1, 0.5, 0.1, 0.0])
 _MAX_REPEATS = 10
@@ -36,9 +37,10 @@ _MIN_CHANGES, _MOSTLY, _PRIOR_MISSES, _MISSES_A_KNOT = 3, 0.5, 20, 150
 class Forecast(Target):
     """The columns ``names``, which repeat after ``season`` periods, or 1, and any ``long_season``.
 
-    ``nonnegative`` series get no forecast below zero. Those that are ``sparse``, mostly zero, are
-    judged by RMSE, since forecasting only zeros would be best by MASE. With ``mean``, forecasts are
-    of the mean, and otherwise of the median. The last three fields come from the decision.
+    If training was ``nonnegative``, a series gets no forecast below zero until it has had such a
+    value. Series that are ``sparse``, mostly zero, are judged by RMSE, since forecasting only zeros
+    would be best by MASE. With ``mean``, forecasts are of the mean, and otherwise of the median.
+    The last three fields come from the decision.
     """
 
     names: tuple[str, ...]
@@ -111,14 +113,15 @@ class Forecast(Target):
         knots, spreads = _growth(predictions[:, STEP], np.abs(misses))
         misses = misses / np.interp(predictions[:, STEP], knots, spreads)
         # A few misses say little of the tails, so Student's t then has a say in them.
+        # Those of one series from one origin go together, and count as one draw.
         count = len(misses)
+        draws = max(count / self.horizon, 1)
+        freedom = max(min(int(draws), count // 4), 2)
         if groups is not None:  # Each series counts alike, though it may have ended early in dev.
             _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
             repeats = np.minimum(np.round(sizes.max() / sizes), _MAX_REPEATS).astype(int)
             misses = misses.repeat(repeats[places])
-        student = stdtrit(max(count // 4, 2), _LEVELS) * np.sqrt(
-            np.mean(misses**2) * (1 + 1 / count)
-        )
+        student = stdtrit(freedom, _LEVELS) * np.sqrt(np.mean(misses**2) * (1 + 1 / draws))
         share = _PRIOR_MISSES / (_PRIOR_MISSES + count * np.minimum(_LEVELS, 1 - _LEVELS) * 4)
         scores = np.sort(share * student + (1 - share) * np.quantile(misses, _LEVELS))
         parts = (tuple(map(float, part)) for part in (_LEVELS, scores, knots, spreads))
@@ -154,7 +157,7 @@ class Forecast(Target):
         scores = np.interp(levels, misses.levels, misses.scores) if misses.levels else 0 * levels
         spread = predictions[:, SPREAD] * misses.spread(predictions[:, STEP])
         quantiles = predictions[:, [FORECAST]] + spread[:, None] * scores
-        return np.maximum(quantiles, 0) if self.nonnegative else quantiles
+        return np.where(predictions[:, [NONNEGATIVE]] > 0.5, np.maximum(quantiles, 0), quantiles)
 
     def metrics(self) -> dict[str, Metric]:
         return forecast_metrics(lambda predictions: self.quantiles(predictions, DECILES))

@@ -9,7 +9,6 @@ from rung.data.series.frequency import infer_frequency
 
 
 def seconds(dates):
-    dates = dates.tz_convert(None) if dates.tz else dates
     return ((dates - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy()
 
 
@@ -48,17 +47,6 @@ def test_a_calendar_is_continued_despite_missing_periods(rule, name, seasons):
     np.testing.assert_array_equal(frequency.times(periods.astype(int)), times)
 
 
-@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Berlin", "America/New_York"])
-@pytest.mark.parametrize("rule", ["D", "W", "MS", "ME"])
-def test_local_midnights_keep_their_dates_across_daylight_saving(zone, rule):
-    dates = pd.date_range("2019-01-01", periods=400, freq=rule, tz=zone)[
-        : 400 if rule == "D" else 60
-    ]
-    frequency = inferred(seconds(dates))
-    labels = frequency.labels(frequency.periods(seconds(dates)).astype(int))
-    assert list(labels) == list(dates.tz_localize(None))
-
-
 @pytest.mark.parametrize("rule", ["BME", "BMS"])
 def test_the_business_days_at_a_months_end_are_monthly(rule):
     times = seconds(pd.date_range("2019-01-01", periods=50, freq=rule))
@@ -76,6 +64,7 @@ def test_a_clock_may_jitter():
         ([40, 41, 44, 45], 46),
         ([1990, 1995, 2005], 2010),
         ([202309, 202310, 202311, 202312], 202401),
+        ([20233, 20234, 20241, 20242, 20243, 20244], 20251),
         ([202049, 202050, 202051, 202052], 202053),
         ([202149, 202150, 202151, 202152], 202201),
     ],

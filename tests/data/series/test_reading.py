@@ -15,6 +15,12 @@ from tests.made_series import SETTINGS, store_sales
 ONE = Settings(target="y", time="t", horizon=3)
 
 
+def next_times(frame, settings=ONE, **later):
+    schema = read_panel(frame, settings).schema
+    panel = read_later_panel(frame, schema, settings, (), future=True, **later)
+    return list(panel.index(Forecasts.of_future(panel, 3).cells)["t"])
+
+
 def test_rows_in_any_order_with_missing_periods_are_put_on_the_grid(tmp_path):
     frame = store_sales(3, 30)
     given = frame.drop(index=[0, 1, 10, 45, 89]).sample(frac=1, random_state=0)
@@ -56,6 +62,72 @@ def test_the_hour_that_daylight_saving_repeats_is_no_error(zone):
     assert list(zoned.index(np.arange(len(hours)))["t"]) == list(hours)
 
 
+@pytest.mark.parametrize(
+    ("zone", "clock", "rule", "spelling"),
+    [
+        ("America/New_York", "16:00", "B", "%Y-%m-%dT%H:%M:%S%z"),
+        ("America/New_York", "22:00", "B", "%b %d, %Y %I:%M %p %Z"),
+        ("America/Los_Angeles", "00:00", "D", None),
+        ("Australia/Sydney", "00:00", "MS", "%Y-%m-%d %H:%M%z"),
+        ("Asia/Tokyo", "00:00", "W", None),
+        ("Europe/Berlin", "09:00", "D", "%d.%m.%Y %H:%M %Z"),
+        ("Europe/London", "00:00", "ME", None),
+    ],
+)
+def test_days_and_longer_periods_keep_their_local_time(zone, clock, rule, spelling, tmp_path):
+    times = pd.date_range(f"2021-01-04 {clock}", periods=150, freq=rule)
+    zoned = times[:-3].tz_localize(zone)
+    frame = pd.DataFrame({"t": zoned.strftime(spelling) if spelling else zoned, "y": 1.5})
+    for source in (frame, saved(frame, tmp_path / "days.csv")):
+        assert next_times(source) == list(times[-3:])
+
+
+def test_one_saturday_does_not_change_a_calendar_of_business_days():
+    days = pd.bdate_range("2023-01-02", "2024-07-03")
+    frame = pd.DataFrame({"t": days[:-3].union([pd.Timestamp("2023-03-04")]), "y": 1.5})
+    assert next_times(frame) == list(days[-3:])
+    assert any("first data row 46" in note.message for note in read_panel(frame, ONE).notes)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_week_that_its_year_lacks_is_left_out_with_a_warning():
+    frame = pd.DataFrame({"t": [*range(202101, 202154), *range(202201, 202210)], "y": 1.5})
+    assert next_times(frame) == [202210, 202211, 202212]
+    assert any("first data row 53" in note.message for note in read_panel(frame, ONE).notes)
+
+
+def test_a_calendar_that_is_mostly_absent_is_refused_with_its_largest_gap():
+    twice_a_month = pd.DataFrame({"t": pd.date_range("2021-01-01", periods=80, freq="SMS")})
+    with pytest.raises(RungError, match="from 2021-01-15 to 2021-02-01"):
+        read_panel(twice_a_month.assign(y=1.5), ONE)
+    frame, settings = store_sales(100, 200), Settings(**SETTINGS)
+    frame.loc[50, "day"] = pd.Timestamp("2032-02-21")
+    with pytest.raises(RungError, match="to 2032-02-21"):
+        read_panel(frame, settings)
+    notes = read_panel(frame, settings.changed(missing_periods="unknown")).notes
+    assert any("to 2032-02-21" in note.message for note in notes)
+
+
+def test_a_known_column_may_not_give_the_zeros_away():
+    rng, settings = np.random.default_rng(0), ONE.changed(known="price")
+    frame = pd.DataFrame({"t": range(200), "y": rng.poisson(0.8, 200), "price": rng.random(200)})
+    with pytest.raises(RungError, match="Add a row for each period with no sale"):
+        read_panel(frame[frame["y"] > 0], settings)
+    schema = read_panel(frame, settings.changed(missing_periods="zero")).schema
+    with pytest.raises(RungError, match="give the zeros away"):
+        read_later_panel(frame[frame["y"] > 0], schema, settings, (), future=False)
+    notes = read_panel(frame.assign(price=frame["price"].where(frame["y"] > 0)), settings).notes
+    assert any("gives the zeros away" in note.message for note in notes)
+
+
+def test_a_record_of_sales_runs_to_the_end_of_training_unless_empty_rows_say_otherwise():
+    frame = pd.DataFrame({"t": [0, 1, 3, 4, 7], "y": 1.0})
+    settings = ONE.changed(missing_periods="zero")
+    assert next_times(frame, settings, trained_until=20) == [21, 22, 23]
+    frame.loc[5] = 10, np.nan
+    assert next_times(frame, settings, trained_until=20) == [10, 11, 12]
+
+
 def test_a_record_of_sales_has_zeros_where_it_has_no_row():
     counts = np.random.default_rng(0).poisson(0.8, 200)
     counts[[0, -1]] = 1
@@ -70,6 +142,8 @@ def test_a_record_of_sales_has_zeros_where_it_has_no_row():
     [
         ([], [11, 12, 13]),
         ([11], [11, 12, 13]),
+        ([12, 13], [11, 12, 13]),
+        ([20], [20, 21, 22]),
         ([14, 15, 16], [14, 15, 16]),
         (range(11, 30), [11, 12, 13]),
     ],
@@ -86,7 +160,7 @@ def test_empty_rows_say_which_periods_are_to_come(empty, forecast):
     [
         (pd.DataFrame({"t": [*range(20), 10**9], "y": 1.5}), "mistyped time"),
         (pd.DataFrame({"t": [0.5, 1.5, 2.5], "y": 1.5}), "whole numbers"),
-        (pd.DataFrame({"t": ["a", "b", "c"], "y": 1.5}), "takes dates"),
+        (pd.DataFrame({"t": ["a", "b", "c"], "y": 1.5}), "takes dates.* Jan 2024"),
         (pd.DataFrame({"t": [1, 2, 3], "y": ["a", "b", "a"]}), "takes numbers"),
         (pd.DataFrame({"t": [1, 1, 1], "y": 1.5}), "two different times"),
     ],

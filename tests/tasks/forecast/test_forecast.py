@@ -11,6 +11,7 @@ import pytest
 
 import rung
 from rung.settings import Settings
+from rung.targets.forecast import FIRST_METHOD, METHODS, SPREAD, STEP, Forecast
 from rung.task import Sources
 from rung.tasks.forecast.figures import baselines
 from rung.workflows.train.preparation import prepare
@@ -102,7 +103,7 @@ def test_no_feature_holds_a_value_from_after_its_origin(sales, seasons, origin):
         data = task.examples(frame, labelled=True).inputs
         cells, steps = data.forecasts.panel.starts[:1] + origin + step, np.array([step])
         windows = data.windows
-        miss = windows.expected_miss(cells - step, np.ones(1))
+        miss = windows.expected_miss(cells, steps, np.ones(1))
         return (*windows.features(cells, steps), windows.history(cells, steps), miss)
 
     for step in (1, 4, 9):
@@ -168,6 +169,73 @@ def test_short_series_get_forecasts_and_one_with_no_history_an_error(sales, run)
     assert list(second["price"][:2]) == list(unborn["price"])
 
 
+@pytest.fixture(scope="module")
+def walks(tmp_path_factory):
+    """Random walks of 260 periods, and a run on the first 150."""
+    values = 200 + np.random.default_rng(0).normal(0, 2, (260, 40)).cumsum(0)
+    frame = pd.DataFrame(values).melt(var_name="k", value_name="y", ignore_index=False)
+    frame, job = frame.reset_index(names="t"), {"target": "y", "time": "t", "series": "k"}
+    out = tmp_path_factory.mktemp("walks")
+    return frame, rung.train(frame.query("t < 150"), out=out, **job, horizon=5, trials=1, epochs=1)
+
+
+@pytest.mark.parametrize(("history", "first"), [("t < 150", 250), ("t == 149", 150)])
+def test_intervals_hold_after_a_gap_and_after_one_value(walks, history, first):
+    frame, run = walks
+    future = frame[frame["t"].between(first, first + 4)]
+    given = pd.concat([frame.query(history), future.assign(y=np.nan)])
+    predicted = run.predict(given, coverage=0.9)
+    assert list(predicted["t"]) == list(future["t"])
+    assert future["y"].reset_index(drop=True).between(predicted.low, predicted.high).mean() > 0.75
+
+
+def test_it_warns_of_a_gap_and_of_an_old_history_and_knows_an_ended_series(walks):
+    history = walks[0].query("t < 150")
+    task = prepare(Sources(history), Settings(target="y", time="t", series="k", horizon=5)).task
+
+    def notes(frame):
+        found = task.examples(frame, labelled=False).notes
+        return " ".join(f"{note.message} {note.advice}" for note in found)
+
+    later = walks[0].query("t == 250").assign(y=np.nan)
+    assert "up to 105 periods after their last value" in notes(pd.concat([history, later]))
+    assert "trained up to 149" in notes(history.query("t < 100"))
+    ended = notes(history.assign(y=history["y"].mask((history["k"] == 0) & (history["t"] > 99))))
+    assert "1 of 40 series end before" in ended and "--horizon" not in ended
+
+
+@pytest.mark.parametrize("spikes", [0, 5], ids=["plain", "logarithms"])
+def test_only_a_series_with_no_negative_value_is_kept_above_zero(spikes, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(50, 1, 120) * (1 + spikes * (rng.random(120) < 0.1))
+    frame = pd.DataFrame({"t": range(120), "y": values})
+    run = rung.train(frame, out=tmp_path, target="y", time="t", horizon=3, trials=1, epochs=1)
+    predicted = run.predict(frame.assign(y=rng.normal(-50, 1, 120)), coverage=0.5)
+    assert predicted["prediction"].between(-65, -35).all()
+    assert (predicted["low"] < predicted["prediction"]).all()
+    assert run.predict(frame.assign(y=np.linspace(119, 0, 120)), coverage=0.9)["low"].min() == 0
+
+
+def test_a_known_column_that_varies_only_lately_reaches_the_stored_model(tmp_path):
+    rng = np.random.default_rng(0)
+    promotion = (np.arange(207) >= 160) * (np.arange(207) % 3 == 0)
+    frame = pd.DataFrame({"t": range(207), "promotion": promotion.astype(int)})
+    frame["y"] = pd.Series(rng.normal(100 + 100 * promotion, 3)[:200])
+    job = {"target": "y", "time": "t", "horizon": 7, "known": "promotion"}
+    run = rung.train(frame, out=tmp_path, **job, trials=1)
+    predicted = run.predict(frame)["prediction"]
+    assert predicted[promotion[200:]].min() > predicted[~promotion[200:]].max() + 10
+    assert any("varies only in the backtest" in finding.message for finding in run.findings)
+    assert "--known" not in run.summary.advice
+
+
+def test_advice_to_give_a_known_column_says_what_a_record_of_sales_needs(tmp_path):
+    frame = pd.DataFrame({"t": range(200), "y": np.random.default_rng(0).poisson(0.8, 200)})
+    job = {"target": "y", "time": "t", "horizon": 3, "trials": 1, "epochs": 1}
+    run = rung.train(frame[frame["y"] > 0], out=tmp_path, **job)
+    assert "a row for each period with no sale" in run.summary.advice
+
+
 def test_evaluate_scores_only_the_periods_after_training(run):
     longer = store_sales(days=128).assign(event="none")
     assert run.evaluate(longer).examples == 6 * 8
@@ -191,6 +259,19 @@ def test_one_short_series_leans_on_statistical_forecasts(tmp_path):
     predicted = run.predict(frame[:48])
     assert list(predicted["month"]) == list(frame["month"][48:])
     assert np.abs(predicted["prediction"] - values[48:]).mean() < 12  # Seasonal naive misses by 24.
+
+
+def test_intervals_hold_after_a_backtest_of_two_origins():
+    """The misses from one origin go together, so they say less than their number suggests."""
+    rng, target, covered = np.random.default_rng(0), Forecast(("y",), 24, 1, 0, *[False] * 3), []
+    predictions = np.zeros((48, FIRST_METHOD + len(METHODS)))
+    predictions[:, SPREAD], predictions[:, STEP] = 1, np.arange(48) % 24 + 1
+    for _ in range(25):
+        backtest, later = rng.normal(size=(2, 24)).cumsum(1), rng.normal(size=(99, 24)).cumsum(1)
+        truth = np.column_stack([backtest.ravel(), np.ones((48, 3))])
+        frame = target.decided(target.calibrate(truth, predictions)).frame(predictions[:24], 0.9)
+        covered.append((frame["low"].to_numpy() <= later) & (later <= frame["high"].to_numpy()))
+    assert np.mean(covered) > 0.87
 
 
 def test_counts_with_many_zeros_get_their_mean(tmp_path):

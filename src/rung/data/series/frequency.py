@@ -28,7 +28,8 @@ _SEASONS_BY_NAME = {"hour": (24, 168), "day": (7, 364), "week": (52,), "month": 
 _SEASONS_BY_NAME |= {"quarter": (4,)}
 _CODES = {"%Y%m": ("01", "%Y%m%d", 12), "%G%V": ("1", "%G%V%u", 53)}
 """For periods written as 202401: what completes one to a date, that date's format, and the most."""
-_MAX_OFF_GRID, _MIN_WEEKS = 0.05, 3
+_QUARTERS = "%Y%q"  # as 20241, which strftime cannot write
+_MAX_OFF_GRID, _MIN_WEEKS, _RARE_SLOT, _MAX_RARE = 0.05, 3, 0.1, 0.02
 _LAST_DAY = 31
 
 
@@ -106,6 +107,8 @@ class Frequency:
         if self.unit == "number":
             return pd.Series(times.astype(np.int64))
         dates = pd.Series(np.round(times * 1000).astype("datetime64[ms]"))
+        if self.code == _QUARTERS:
+            return (10 * dates.dt.year + dates.dt.quarter).astype(np.int64)
         if self.code:
             return dates.dt.strftime(self.code).astype(np.int64)
         return dates.dt.tz_localize("UTC") if self.zoned else dates
@@ -137,14 +140,14 @@ def infer_frequency(
 ) -> Frequency:
     """The frequency of ``times``, from the gaps within each of the ``series``.
 
-    ``name`` is their column's, and ``dates`` says that they are seconds since 1970.
+    ``name`` is their column's, and ``dates`` says that they are seconds since 1970. Those of a
+    ``zoned`` column are in UTC.
     """
     if not dates and (code := _code_of(times)):
-        frequency = infer_frequency(_decode(times, code), series, name, dates=True)
+        valid = ~np.isnan(decoded := _decode(times, code))
+        frequency = infer_frequency(decoded[valid], series[valid], name, dates=True)
         return replace(frequency, code=code)
-    order = np.lexsort((times, series))
-    gaps = np.diff(times[order])[np.diff(series[order]) == 0]
-    if not len(gaps := gaps[gaps > 0]):
+    if not len(gaps := gaps_within(times, series)):
         raise RungError(
             f"No series has two different times in {name!r}, so there is no history to learn "
             "from. Check --time and --series."
@@ -159,6 +162,7 @@ def infer_frequency(
         step = int(np.gcd.reduce(np.diff(distinct).astype(np.int64)))
         return Frequency("number", step, float(distinct[0] % step))
     frequency = _monthly(distinct, gaps) or _fixed(distinct, gaps)
+    distinct = distinct[~np.isnan(frequency.periods(distinct))]
     off_grid = np.abs(frequency.times(frequency.periods(distinct).astype(np.int64)) - distinct)
     if np.mean(off_grid > frequency.seconds / 4) > _MAX_OFF_GRID:
         raise RungError(
@@ -166,8 +170,14 @@ def infer_frequency(
             f"{pd.Timedelta(seconds=round(frequency.seconds, 3))}, and many fall in between. "
             "Total or average the rows by hour, day, week or month first."
         )
-    whole_days = frequency.seconds >= DAY and frequency.times(np.zeros(1, int))[0] % DAY == 0
-    return replace(frequency, zoned=zoned and not whole_days)
+    return replace(frequency, zoned=zoned)
+
+
+def gaps_within(times: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """The gaps between the successive times of each series."""
+    order = np.lexsort((times, series))
+    gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+    return gaps[gaps > 0]
 
 
 def _mode(values: np.ndarray) -> float:
@@ -179,13 +189,6 @@ def _months(times: np.ndarray) -> np.ndarray:
     """Whole months since 1970, and NaN for NaN."""
     moments = np.nan_to_num(times).astype(np.int64).astype("datetime64[s]")
     return moments.astype("datetime64[M]").astype(np.int64) + 0 * times
-
-
-def _clock(times: np.ndarray) -> float:
-    """The usual time of day. One that moves by an hour is a local midnight, read in UTC."""
-    clocks = np.unique(times % DAY)
-    daylight_saving = len(clocks) == 2 and np.ptp(clocks) in (HOUR, DAY - HOUR)
-    return 0.0 if daylight_saving else _mode(times % DAY)
 
 
 def _monthly(times: np.ndarray, gaps: np.ndarray) -> Frequency | None:
@@ -200,7 +203,7 @@ def _monthly(times: np.ndarray, gaps: np.ndarray) -> Frequency | None:
         and not (np.round(gaps / DAY) % shortest).any()
     ):
         return None  # Such as every four weeks.
-    step, clock = max(_mode(months), 1), _clock(times)
+    step, clock = max(_mode(months), 1), _mode(times % DAY)
     days = pd.DatetimeIndex(
         np.round((times - clock) / DAY).astype(np.int64).astype("datetime64[D]")
     )
@@ -216,7 +219,7 @@ def _fixed(times: np.ndarray, gaps: np.ndarray) -> Frequency:
     usual = _USUAL_STEPS[np.abs(np.log(distinct[:, None] / _USUAL_STEPS)).argmin(1)]
     step = _mode(np.where(np.abs(distinct / usual - 1) < 0.05, usual, distinct)[places])
     if step % DAY == 0:
-        days = np.round((times - (clock := _clock(times))) / DAY)
+        days = np.round((times - (clock := _mode(times % DAY))) / DAY)
         if step > DAY and np.mean(days * DAY % step == _mode(days * DAY % step)) < 0.8:
             step = DAY  # Such as Mondays, Wednesdays and Fridays.
         offset = _mode((days * DAY - MONDAY) % step) + clock
@@ -227,19 +230,29 @@ def _fixed(times: np.ndarray, gaps: np.ndarray) -> Frequency:
 
 
 def _slots(frequency: Frequency, times: np.ndarray) -> tuple[int, ...]:
-    """The steps of a week that occur, if the others are absent by rule and not by chance."""
+    """The steps of a week that occur, if the others are absent by rule and not by chance.
+
+    A rare exception, such as one Saturday in years of business days, is not among them.
+    """
     per_week = WEEK / frequency.step
     if per_week % 1 or per_week < 2 or np.ptp(times) < (_MIN_WEEKS - 0.5) * WEEK:
         return ()
     steps = np.unique(frequency.periods(times))
-    slots = np.unique(steps % per_week)
-    filled = len(steps) / (len(slots) * np.ceil(np.ptp(times) / WEEK))
+    slots, counts = np.unique(steps % per_week, return_counts=True)
+    rare = counts < _RARE_SLOT * np.median(counts)
+    if counts[rare].sum() <= _MAX_RARE * len(steps):
+        slots, counts = slots[~rare], counts[~rare]
+    filled = counts.sum() / (len(slots) * np.ceil(np.ptp(times) / WEEK))
     by_chance = per_week * (1 - min(filled, 0.95)) ** (np.ptp(times) / WEEK)
     return tuple(map(int, slots)) if len(slots) < per_week and by_chance < 0.05 else ()
 
 
 def _code_of(times: np.ndarray) -> str:
-    """The format of numbers such as 202401, for a month or an ISO week, or else nothing."""
+    """The format of numbers such as 202401, for a month or an ISO week, or 20241, for a quarter,
+    or else nothing."""
+    years, quarters = np.divmod(times, 10)
+    if np.isin(quarters, (1, 2, 3, 4)).all() and 1800 <= years.min() < years.max() < 2200:
+        return _QUARTERS
     years, within = np.divmod(times, 100)
     if (times % 1).any() or not 1800 <= years.min() <= years.max() < 2200 or within.min() < 1:
         return ""
@@ -247,6 +260,9 @@ def _code_of(times: np.ndarray) -> str:
 
 
 def _decode(times: np.ndarray, code: str) -> np.ndarray:
+    if code == _QUARTERS:
+        years, quarters = np.divmod(times, 10)
+        return _decode(100 * years + 3 * quarters - 2, "%Y%m")
     ending, spelling, _ = _CODES[code]
     distinct, places = np.unique(times, return_inverse=True)
     texts = [f"{time:.0f}{ending}" for time in distinct]

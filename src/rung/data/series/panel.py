@@ -72,6 +72,11 @@ class Panel:
         """Each series' first cell."""
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def filled(self) -> np.ndarray:
+        """Which cells have no row, and count as 0."""
+        return (self.rows < 0) & (self.values == 0)
+
     @cached_property
     def names(self) -> np.ndarray:
         """Each series' name, from its keys."""

@@ -8,19 +8,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rung.core.errors import RungError, listing, shell_quote
 from rung.core.records import Finding, Severity
 from rung.data.reading import level_key, read_table
 from rung.data.reading.cells import count_with_noun, format_cell
-from rung.data.series.frequency import DAY, HOUR, infer_frequency
+from rung.data.reading.dates import ZONES, parse_dates
+from rung.data.series.frequency import DAY, HOUR, gaps_within, infer_frequency
 from rung.data.series.panel import Panel, SeriesSchema
 from rung.data.table import Column, Table, data_row, find_column
 from rung.settings import Kind, Settings
 
 _MAX_CELLS_A_ROW, _FEW_CELLS = 100, 200_000
 _MIN_ABSENT, _MIN_ONES = 0.02, 0.05
-_ZONE = re.compile(r":\d\d(\.\d+)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
+_MAX_STRAYS, _LONG_GAP, _MIN_ZEROS = 0.05, 100, 20
+_ZONE = re.compile(
+    rf"(:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:z|utc|gmt|[-+]\d|{'|'.join(ZONES)}).*?( \d{{4}})?$",
+    re.IGNORECASE,
+)
+"""A zone, between the end of a clock and any year that follows."""
 _CLOCKS_GO_BACK = (3, 4, 9, 10, 11)  # months
 
 
@@ -41,17 +48,83 @@ def read_panel(source: Any, settings: Settings) -> Panel:
     zeros = settings.missing_periods == "zero" or (
         settings.missing_periods == "auto" and rows.omits_zeros()
     )
-    return rows.panel(replace(schema, zeros=zeros), future=False)
+    panel = rows.panel(replace(schema, zeros=zeros), future=False)
+    if settings.missing_periods == "auto" and (warning := _mostly_absent(panel, table.source)):
+        raise RungError(
+            f"{warning.message} {warning.advice} If the times are right, say what a period with no "
+            "row stands for: --set missing_periods=unknown or --set missing_periods=zero."
+        )
+    return _checked(panel, table.source, scored=True)
 
 
 def read_later_panel(
-    source: Any, schema: SeriesSchema, settings: Settings, keep: Sequence[str], *, future: bool
+    source: Any,
+    schema: SeriesSchema,
+    settings: Settings,
+    keep: Sequence[str],
+    *,
+    future: bool,
+    trained_until: float = -np.inf,
 ) -> Panel:
     """Read a table as the training table was. With ``future``, each series ends in the periods to
-    forecast: the horizon after its last value, or after the gap before its empty rows."""
-    cells = [*(column.name for column in schema.keys), *keep]
+    forecast: the horizon after its last value, or after the gap before its empty rows. A record
+    that omits its zeros then runs at least to the period ``trained_until``."""
+    cells = [*(column.name for column in (*schema.keys, schema.time)), *keep]
     table = read_table(source, settings, stored=schema.columns, cells=cells)
-    return _Rows(table, schema, settings.horizon or 1).panel(schema, future=future)
+    rows = _Rows(table, schema, settings.horizon or 1, trained_until)
+    return _checked(rows.panel(schema, future=future), table.source, scored=not future)
+
+
+def _checked(panel: Panel, source: str, *, scored: bool) -> Panel:
+    """The panel with its warnings. One that is ``scored`` must not give its zeros away."""
+    warnings, known = [_mostly_absent(panel, source)], panel.schema.known if scored else ()
+    if known and (filled := np.count_nonzero(panel.filled)):
+        raise RungError(
+            f"{source} has no row for {filled:,} periods, which count as 0. Just those lack "
+            f"{listing(column.name for column in known)}, so --known would give the zeros away, "
+            "and the scores would be far too good. Add a row for each period with no sale, with a "
+            "0 and the known columns, or train without --known."
+        )
+    observed = ~np.isnan(panel.values)
+    zeros = panel.values[observed] == 0
+    for name in (column.name for column in known):
+        if zeros.sum() >= _MIN_ZEROS and (panel.columns[name].missing[observed] == zeros).all():
+            message = (
+                f"{source}: {name!r} is empty just where the target is 0. Unless that is known in "
+                "advance, it gives the zeros away, and the scores are far too good."
+            )
+            advice = "Fill in what was planned for those periods, or leave it out of --known."
+            warnings.append(Finding("input", "warning", name, message, advice))
+    return replace(panel, notes=(*panel.notes, *filter(None, warnings)))
+
+
+def _mostly_absent(panel: Panel, source: str) -> Finding | None:
+    """A warning if most periods have no row, as when a time is mistyped or the gaps are uneven.
+
+    Periods are counted in each series, and on the calendar of all. Zeros may be most of them, but
+    not in one long gap.
+    """
+    valued = np.where(np.isnan(panel.values), np.nan, panel.periods)
+    history = panel.periods <= pd.Series(valued).groupby(panel.series).transform("max").to_numpy()
+    cells = np.flatnonzero(history & (panel.rows >= 0))
+    calendar, present = np.unique(panel.periods[history]), np.unique(panel.periods[cells])
+    gaps = np.diff(np.searchsorted(calendar, present))
+    if panel.schema.zeros and gaps.max(initial=0) <= max(len(calendar) / 2, _LONG_GAP):
+        return None
+    if 2 * len(present) < len(calendar):
+        count, total, ends = len(present), len(calendar), present[gaps.argmax() :][:2]
+    elif 2 * len(cells) < history.sum():
+        gaps = np.diff(panel.periods[cells]) * (np.diff(panel.series[cells]) == 0)
+        count, total, ends = len(cells), history.sum(), panel.periods[cells[gaps.argmax() :][:2]]
+    else:
+        return None
+    frequency = panel.schema.frequency
+    message = (
+        f"{source} was read as {frequency}, but only {count:,} of its {total:,} periods have a "
+        f"row. The largest gap is from {' to '.join(frequency.texts(ends))}."
+    )
+    advice = "Look for a mistyped time, or total the rows by a longer period."
+    return Finding("input", "warning", panel.schema.time.name, message, advice)
 
 
 def _schema(table: Table, settings: Settings) -> SeriesSchema:
@@ -64,7 +137,8 @@ def _schema(table: Table, settings: Settings) -> SeriesSchema:
     if time.type.kind not in ("number", "date"):
         raise RungError(
             f"Column {time.type.name!r} of {table.source} holds {listing(time.levels, 3)}, and "
-            "--time takes dates, or whole numbers that count the periods."
+            "--time takes dates, or whole numbers that count the periods. Write a day as "
+            "2024-01-31, and a month with its whole year, as 2024-01 or Jan 2024."
         )
     taken = {column.type.name for column in (time, *keys, *known)}
     rest = [column for name, column in table.columns.items() if name not in taken]
@@ -86,13 +160,13 @@ def _schema(table: Table, settings: Settings) -> SeriesSchema:
     others = [c for c in rest if c.type.name not in taken and c.type.kind in ("number", "category")]
     if (timed := ~time.missing).sum() < 2:
         raise RungError(f"Column {time.type.name!r} of {table.source} has fewer than two times.")
-    frequency = infer_frequency(
-        time.values[timed],
-        _series_of(keys, table.rows)[timed],
-        time.type.name,
-        dates=time.type.kind == "date",
-        zoned=_has_zone(table.cells[settings.time or ""]),
-    )
+    series, cells = _series_of(keys, table.rows)[timed], _cells(table, time.type.name)
+    times, zoned = time.values, _has_zone(cells)
+    gaps = gaps_within(times[timed], series)
+    if zoned and len(gaps) and np.median(gaps) >= 0.95 * DAY:
+        times, zoned = _local_times(time, cells), False
+    dates = time.type.kind == "date"
+    frequency = infer_frequency(times[timed], series, time.type.name, dates=dates, zoned=zoned)
     parts = (tuple(column.type for column in part) for part in (keys, targets, known, others))
     return SeriesSchema(time.type, *parts, frequency)  # type: ignore[arg-type, call-arg]
 
@@ -105,9 +179,21 @@ def _as_numbers(column: Column) -> Column:
     return Column(replace(column.type, kind="number"), numbers.to_numpy(float)[column.values])
 
 
+def _cells(table: Table, name: str) -> pd.Series:
+    """A column's untyped cells, in whichever case its name was given."""
+    return table.cells[find_column(name, table.cells, table.source)]
+
+
 def _has_zone(cells: pd.Series) -> bool:
-    first = cells.dropna().iloc[0]
-    return bool(getattr(first, "tzinfo", None) or _ZONE.search(str(first).strip()))
+    return any(_ZONE.search(str(cell)) for cell in cells.dropna().iloc[[0, -1][: cells.count()]])
+
+
+def _local_times(time: Column, cells: pd.Series) -> np.ndarray:
+    """The times as they are written, whatever their zone."""
+    places, distinct = pd.factorize(cells)
+    texts = pa.array([*(_ZONE.sub(r"\1\2", str(cell).strip()) for cell in distinct), ""])
+    local = parse_dates(texts, time.type.last_year).finish(time.type.day_first)[places]
+    return np.where(np.isnan(local) | time.missing, time.values, local)
 
 
 def _series_of(keys: Sequence[Column], rows: int) -> np.ndarray:
@@ -130,6 +216,7 @@ class _Rows:
     table: Table
     schema: SeriesSchema
     horizon: int
+    trained_until: float = -np.inf
 
     def _column(self, name: str) -> Column:
         column = self.table.columns[name]
@@ -137,7 +224,10 @@ class _Rows:
 
     @cached_property
     def times(self) -> np.ndarray:
-        return self._column(self.schema.time.name).values
+        time = self._column(self.schema.time.name)
+        cells = _cells(self.table, self.schema.time.name)
+        local = self.schema.frequency.seconds >= DAY and _has_zone(cells)
+        return _local_times(time, cells) if local else time.values
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -151,14 +241,7 @@ class _Rows:
 
     @cached_property
     def periods(self) -> np.ndarray:
-        periods = self.schema.frequency.periods(self.times)
-        if len(strays := np.flatnonzero(np.isnan(periods) & ~np.isnan(self.times))):
-            raise RungError(
-                f"{self._rows_text(strays[:1]).capitalize()} of {self.table.source} has a time "
-                f"that the series do not have: they are {self.schema.frequency}. Leave such rows "
-                "out, or train again with them."
-            )
-        return periods
+        return self.schema.frequency.periods(self.times)
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -173,6 +256,24 @@ class _Rows:
     def _note(self, message: str, advice: str = "", severity: Severity = "note") -> Finding:
         message = f"{self.table.source}: {message}"
         return Finding("input", severity, self.schema.time.name, message, advice)
+
+    def _left_out(self) -> list[Finding]:
+        """Warnings of rows with no time, and of a few with one that the calendar lacks."""
+        messages = []
+        if untimed := int(np.isnan(self.times).sum()):
+            rows = count_with_noun(untimed, "row")
+            messages.append(f"left out {rows} with no {self.schema.time.name!r}.")
+        if len(strays := np.flatnonzero(np.isnan(self.periods) & ~np.isnan(self.times))):
+            first = self._rows_text(strays[:1])
+            what = f"a time that the series do not have: they are {self.schema.frequency}."
+            if len(strays) > _MAX_STRAYS * self.table.rows:
+                raise RungError(
+                    f"{first.capitalize()} of {self.table.source} has {what} Leave such rows out, "
+                    "or train again with more of them."
+                )
+            rows = count_with_noun(len(strays), "row")
+            messages.append(f"left out {rows}, first {first}, with {what}")
+        return [self._note(message, severity="warning") for message in messages]
 
     def omits_zeros(self) -> bool:
         """Whether these are small counts with no row where they are 0, as in a record of sales.
@@ -229,9 +330,7 @@ class _Rows:
     def panel(self, schema: SeriesSchema, *, future: bool) -> Panel:
         """Put the rows on the grid. A series begins at its first value."""
         order, notes = self._without_repeats()
-        if untimed := self.table.rows - len(self.order):
-            message = f"left out {count_with_noun(untimed, 'row')} with no {schema.time.name!r}."
-            notes.append(self._note(message, severity="warning"))
+        notes += self._left_out()
         width = len(schema.targets)
         rows, values = np.tile(order, width), self.targets[:, order].ravel()
         variables = np.repeat(np.arange(width), len(order))
@@ -252,14 +351,13 @@ class _Rows:
         if schema.zeros:
             cell_values[past & (cell_rows < 0)] = 0
         notes += self._gap_notes(schema, cell_rows[past], cell_values[past])
-        if future and (beyond := int(np.sum(periods > last[series]))):
+        if future and (beyond := int(np.sum(periods > last.max(initial=last.min(initial=0))))):
             message = f"{count_with_noun(beyond, 'row')} beyond the horizon got no forecast."
             notes.append(self._note(message, "To look further, train with a larger --horizon."))
 
         keys = pd.DataFrame(index=range(len(firsts)))
-        cells_by_key = {level_key(name): cells for name, cells in self.table.cells.items()}
         for column in schema.keys:
-            spelled = cells_by_key[level_key(column.name)].iloc[rows[firsts]].reset_index(drop=True)
+            spelled = _cells(self.table, column.name).iloc[rows[firsts]].reset_index(drop=True)
             is_text = pd.api.types.is_string_dtype(spelled)
             keys[column.name] = spelled.map(format_cell) if is_text else spelled
         if schema.variable:
@@ -291,12 +389,16 @@ class _Rows:
         measured = pd.Series(np.where(np.isnan(values), np.nan, periods)).groupby(series)
         first, last = measured.min().to_numpy(), measured.max().to_numpy()
         if zeros and not np.isnan(last).all():
-            last = last * 0 + np.nanmax(last)
+            end = np.nanmax(last)
+            if future:  # The series of this file may all have sold nothing lately.
+                to_come = np.min(periods[periods > end].astype(float), initial=np.inf)
+                end = max(end, min(self.trained_until, to_come - 1))
+            last = last * 0 + end
         if not future:
             return np.nan_to_num(first, nan=1).astype(int), np.nan_to_num(last).astype(int)
         empty = pd.Series(np.where(periods <= last[series], np.nan, periods)).groupby(series)
-        origin = np.fmax(last, np.minimum(empty.max() - self.horizon, empty.min() - 1).to_numpy())
-        origin = np.where(np.isnan(last), empty.min().to_numpy() - 1, origin)
+        near = ~(empty.max().to_numpy() > last + self.horizon) & ~np.isnan(last)
+        origin = np.where(near, last, empty.min().to_numpy() - 1)
         return np.fmin(first, origin + 1).astype(int), (origin + self.horizon).astype(int)
 
     def _check_size(self, lengths: np.ndarray, rows: int, periods: np.ndarray) -> None:

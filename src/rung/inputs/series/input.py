@@ -127,6 +127,13 @@ class EncodedSeries:
     def features(self, rows: np.ndarray) -> Features:
         return self.windows.features(self.forecasts.cells[rows], self.forecasts.steps[rows])
 
+    def leading_columns(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The columns of a prediction that precede its methods, for the forecasts ``values``."""
+        cells, steps = self.forecasts.cells[rows], self.forecasts.steps[rows]
+        spread = self.windows.expected_miss(cells, steps, values)
+        ahead = self.windows.steps_from_value(cells, steps)
+        return np.column_stack([values, spread, ahead, self.windows.nonnegative[cells - steps]])
+
 
 @cache
 def _compiled_smoothing() -> Any:
@@ -152,6 +159,12 @@ class SeriesInput(Input[EncodedSeries]):
         fitted = {
             name: ColumnEncoding.fit(name, panel, seen) for name in (*panel.columns, *panel.keys)
         }
+        notes = []
+        for name in (column.name for column in schema.known if not fitted[column.name]):
+            # It is known in advance, so its later values give nothing away.
+            fitted[name] = ColumnEncoding.fit(name, panel, np.flatnonzero(panel.rows >= 0))
+            notes.append(_constant_note(name, varies_later=fitted[name] is not None))
+        examples = replace(examples, notes=(*examples.notes, *notes))
         columns = tuple(encoding for encoding in fitted.values() if encoding)
         unused = tuple(name for name in panel.columns if fitted[name] is None)
         schema = replace(
@@ -201,7 +214,14 @@ class SeriesInput(Input[EncodedSeries]):
         """Unlabelled, the examples are each series' next periods. Labelled, they are a backtest of
         the periods after those of training or, if there are none, of all."""
         config, horizon = self.config, target.horizon
-        panel = read_later_panel(source, config.schema, self.settings, keep, future=not labelled)
+        panel = read_later_panel(
+            source,
+            config.schema,
+            self.settings,
+            keep,
+            future=not labelled,
+            trained_until=config.last_period,
+        )
         if labelled:
             forecasts = Forecasts.of_history(panel, horizon, config.last_period)
         else:
@@ -210,7 +230,7 @@ class SeriesInput(Input[EncodedSeries]):
         if not labelled:
             without = np.flatnonzero(panel.lengths[forecasts.series] == horizon)
             errors = dict.fromkeys(without.tolist(), "This series has no history to forecast from.")
-            notes += self._future_notes(forecasts)
+            notes += self._future_notes(forecasts) + self._origin_notes(forecasts)
         examples = Examples(
             self.encode(forecasts),
             panel.ids(cells),
@@ -239,14 +259,42 @@ class SeriesInput(Input[EncodedSeries]):
             )
             advice = "Add a row for each period to come, with these columns and an empty target."
             notes.append(Finding("input", "warning", names[0], message, advice))
-        origins = forecasts.origins[forecasts.steps == 1]
-        if behind := np.count_nonzero(origins < origins.max(initial=origins.min(initial=0))):
+        return notes
+
+    def _origin_notes(self, forecasts: Forecasts) -> list[Finding]:
+        """Series that end before the others or before training did, or are forecast over a gap."""
+        panel, horizon, notes = forecasts.panel, self.config.windows.horizon, []
+        valued = pd.Series(np.where(np.isnan(panel.values), np.nan, panel.periods))
+        ends = valued.groupby(panel.series).max().dropna()
+        if ends.empty:
+            return []
+        origins, time = forecasts.origins[forecasts.steps == 1][ends.index], panel.schema.time.name
+        if behind := np.count_nonzero(origins < origins.max()):
             message = (
                 f"{behind:,} of {len(origins):,} series end before the latest, and are forecast "
                 "from their own ends."
             )
-            advice = "For the same periods in all, add those periods as rows with an empty target."
-            notes.append(Finding("input", "note", panel.schema.time.name, message, advice))
+            advice = (
+                "For the same periods in all, give those series rows with an empty target for "
+                "just those periods."
+            )
+            notes.append(Finding("input", "note", time, message, advice))
+        if (gaps := origins - ends.to_numpy()).any():
+            message = (
+                f"{np.count_nonzero(gaps):,} of {len(origins):,} series are forecast up to "
+                f"{gaps.max() + horizon:,.0f} periods after their last value, and the backtest "
+                f"measured {horizon:,}. Their intervals are widened by an untested rule."
+            )
+            advice = "Add the latest values, or train with a larger --horizon."
+            notes.append(Finding("input", "warning", time, message, advice))
+        if origins.max() < self.config.last_period - horizon:
+            periods = np.array([origins.max(), self.config.last_period])
+            origin, trained = panel.schema.frequency.texts(periods)
+            message = (
+                f"The forecasts follow {origin}, but the run was trained up to {trained}, so they "
+                "are of its past."
+            )
+            notes.append(Finding("input", "warning", time, message, "Give the latest history."))
         return notes
 
     def state(self) -> State:
@@ -318,6 +366,20 @@ class SeriesInput(Input[EncodedSeries]):
         }
         source = Path(windows.__file__).read_text(encoding="utf-8")
         return Processing(_BEFORE, facts=facts, files={"windows.py": source})
+
+
+def _constant_note(name: str, *, varies_later: bool) -> Finding:
+    """The warning for a known column that is constant in the periods before dev."""
+    if varies_later:
+        message = (
+            f"{name!r} varies only in the backtest's periods, so the measured model could not "
+            "learn what it does. Only the final training can, and forecasts may understate it."
+        )
+        advice = "Train again when it has varied for longer, or lower dev_share and test_share."
+    else:
+        message = f"{name!r} shows nothing to learn in the history, so the forecasts ignore it."
+        advice = "Train again when it has varied."
+    return Finding("input", "warning", name, message, advice)
 
 
 def _kept(cells: pd.Series, rows: np.ndarray) -> pd.Series:

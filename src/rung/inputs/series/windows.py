@@ -39,11 +39,11 @@ class WindowSpec:
     """What a run has learned about its series.
 
     ``season`` is 1 and ``long_season`` is 0 where there is none. With a ``log_offset``, values are
-    modelled as log(value + log_offset). A series too short to show its own unit gets ``change``
-    times its level, and no unit is below ``min_unit``. ``cycles`` are lengths of time whose phase
-    is a feature, and ``clocks`` are such lengths, each with the number of codes that it is cut
-    into. ``deviations`` says how much each known column, and then each past one, varies within a
-    series.
+    modelled as log(value + log_offset), mirrored below zero. A series too short to show its own
+    unit gets ``change`` times its level, and no unit is below ``min_unit``. ``cycles`` are lengths
+    of time whose phase is a feature, and ``clocks`` are such lengths, each with the number of codes
+    that it is cut into. ``deviations`` says how much each known column, and then each past one,
+    varies within a series.
     """
 
     horizon: int
@@ -78,7 +78,8 @@ class WindowSpec:
 
 
 class Features(NamedTuple):
-    """A network's inputs, and the ``anchor``: the naive forecast, the unit and the base."""
+    """A network's inputs, and the ``anchor``: the naive forecast, the unit, the base, and 1 if the
+    forecast cannot be negative."""
 
     numbers: np.ndarray
     codes: np.ndarray
@@ -160,6 +161,9 @@ class Windows:
         cells = np.arange(len(values))
         self.positions = cells - (np.cumsum(lengths) - lengths)[self.series]
         self.observed = ~np.isnan(values)
+        latest = self._latest(np.where(self.observed, cells, np.nan))
+        self.last_observed = np.where(np.isnan(latest), cells, latest).astype(np.int64)
+        self.nonnegative = spec.nonnegative & (self._cumulate(values < 0) == 0)
         self.sources = self._sources()
         self.values = np.nan_to_num(self.transform(values)[self.sources])
         self.sums, self.counts = self._cumulate(self.values), self._cumulate(self.observed)
@@ -180,8 +184,10 @@ class Windows:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values on the scale on which they are modelled."""
-        offset = self.spec.log_offset
-        return np.log(np.maximum(values, 0) + offset) if offset else values
+        if not (offset := self.spec.log_offset):
+            return values
+        logarithms = np.log(np.abs(values) + offset)
+        return np.where(values < 0, 2 * np.log(offset) - logarithms, logarithms)
 
     def _cumulate(self, values: np.ndarray) -> np.ndarray:
         return pd.Series(values, dtype=float).groupby(self.series).cumsum().to_numpy()
@@ -233,25 +239,34 @@ class Windows:
         changes = np.where(self.positions > 0, np.diff(sizes, prepend=0), 0)
         return size * self._cumulate(changes / size) / np.maximum(counts, 1)
 
-    def expected_miss(self, origins: np.ndarray, forecasts: np.ndarray) -> np.ndarray:
+    def steps_from_value(self, cells: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The steps, counted from the last value up to each origin, and at most the horizon."""
+        return np.minimum(cells - self.last_observed[cells - steps], self.spec.horizon)
+
+    def expected_miss(
+        self, cells: np.ndarray, steps: np.ndarray, forecasts: np.ndarray
+    ) -> np.ndarray:
         """A size in proportion to which these forecasts miss, in the values' own units.
 
-        A calm or a wild window does not last, and a forecast above the level misses by more. That
-        is linear, so that an ensemble may average it.
+        A calm or a wild window does not last, though a few changes cannot show that one is either.
+        A forecast above the level misses by more. That is linear, so that an ensemble may average
+        it. Beyond the horizon and the season, as after a gap, misses grow as a random walk's do.
         """
+        spec, origins = self.spec, self.last_observed[cells - steps]
         unit, level = self.error[origins], self.level[origins]
-        size = unit * (self._lasting_unit[origins] / unit + 0.1) ** 0.35
-        if self.spec.season == 1:
-            size *= (self.spread[origins] / unit) ** 0.25
-        if self.spec.nonnegative:  # Each series' own errors are shrunk towards those of all.
-            usual = self.spec.change * (1.0 if self.spec.log_offset else np.abs(level))
-            size *= (usual / unit + 0.1) ** 0.12
-        if self.spec.log_offset:
-            return size * (np.maximum(forecasts, 0) + self.spec.log_offset)
-        if not self.spec.nonnegative:
-            return size
+        trust = np.minimum(self.changes[1][origins] / _FEW_CHANGES, 1)
+        size = unit * (self._lasting_unit[origins] / unit + 0.1) ** (0.35 * trust)
+        size *= np.sqrt(np.maximum((cells - origins) / max(spec.horizon, spec.season), 1))
+        if spec.season == 1:
+            size *= (self.spread[origins] / unit) ** (0.25 * trust)
+        # Each series' own errors are shrunk towards those of all.
+        usual = spec.change * (1.0 if spec.log_offset else np.abs(level))
+        shrunk = size * (usual / unit + 0.1) ** 0.12
+        if spec.log_offset:
+            return shrunk * (np.abs(forecasts) + spec.log_offset)
         floor = 0.1 * (np.abs(level) + unit)
-        return size * (0.3 + 0.7 * (np.abs(forecasts) + floor) / (np.abs(level) + floor))
+        shrunk *= 0.3 + 0.7 * (np.abs(forecasts) + floor) / (np.abs(level) + floor)
+        return np.where(self.nonnegative[origins], shrunk, size)
 
     def _typical(self, column: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """A known column, with its recent mean wherever it is missing."""
@@ -290,7 +305,9 @@ class Windows:
         table = np.ascontiguousarray(np.array(codes, np.int32).reshape(len(codes), len(cells)).T)
         naive, unit = self.values[bases], self.unit[origins]
         base = naive if self.spec.season > 1 else naive + unit * numbers[:, 0]
-        return Features(numbers, table, np.column_stack([naive, unit, base]))
+        return Features(
+            numbers, table, np.column_stack([naive, unit, base, self.nonnegative[origins]])
+        )
 
     def _of_values(
         self, cells: np.ndarray, steps: np.ndarray, bases: np.ndarray

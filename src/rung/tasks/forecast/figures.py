@@ -8,7 +8,7 @@ from rung.inputs.series.input import EncodedSeries
 from rung.metrics import Metric
 from rung.metrics.wording import level
 from rung.models.forecast import ForecastModel
-from rung.targets.forecast import FIRST_METHOD, FORECAST, METHODS, SPREAD, STEP
+from rung.targets.forecast import FIRST_METHOD, FORECAST, METHODS, STEP
 from rung.task import Ensemble, Examples
 from rung.tasks.forecast.findings import next_step, own_findings
 
@@ -31,9 +31,8 @@ def baselines(
     predictions = {}
     for name, season in (*zip(names, seasons, strict=False), ("last value", 1)):
         values = forecasts.panel.values[windows.sources[windows.repeated(cells, steps, season)]]
-        predictions[name] = np.zeros((len(rows), FIRST_METHOD + len(METHODS)))
-        predictions[name][:, SPREAD] = windows.expected_miss(cells - steps, values)
-        predictions[name][:, FORECAST], predictions[name][:, STEP] = values, steps
+        columns = examples.inputs.leading_columns(rows, values)
+        predictions[name] = np.pad(columns, ((0, 0), (0, len(METHODS))))
     return predictions
 
 
@@ -65,7 +64,7 @@ def figures(
     if len(by_series) > 1:
         tables.append(_worst(metric, examples, by_series))
     findings = own_findings(model, examples, rows, predictions)
-    advice = next_step(model, metric, truth, predictions, naive)
+    advice = next_step(model, examples, metric, truth, predictions, naive)
     return TaskFigures((*exhibits, *tables), tuple(findings), advice)
 
 

@@ -21,6 +21,13 @@ _RETRAIN = "Train again as new periods come in, and follow the error with rung e
 _MORE_HISTORY = "More history or a shorter --horizon would give the backtest more origins."
 
 
+def _with_zeros(advice: str, examples: Examples[EncodedSeries]) -> str:
+    """Advice to use --known, with what that needs where periods with no row count as 0."""
+    if not examples.inputs.forecasts.panel.filled.any():
+        return advice
+    return f"{advice} That needs a row for each period with no sale too, with a 0 and that column."
+
+
 def reword(finding: Finding, examples: Examples, split: Split) -> Finding:
     """The general findings in a forecast's terms. Its rungs are periods, and those differ."""
     evidence = finding.message.partition("): ")[0] + ")"
@@ -40,7 +47,7 @@ def reword(finding: Finding, examples: Examples, split: Split) -> Finding:
         return replace(finding, advice=advice)
     if finding.kind == "weak-slice":
         advice = "If something known in advance explains it, add that as a column, with --known."
-        return replace(finding, severity="note", advice=advice)
+        return replace(finding, severity="note", advice=_with_zeros(advice, examples))
     return finding
 
 
@@ -72,7 +79,7 @@ def own_findings(
             "not see."
         )
         advice = f"If that is planned or can be forecast, as a price can, add {flags}."
-        yield Finding("input", "warning", names[0], message, advice)
+        yield Finding("input", "warning", names[0], message, _with_zeros(advice, examples))
     total, forecast = values.sum(), predictions[:, FORECAST].sum()
     enough = model.target.nonnegative and len(rows) >= _MIN_FORECASTS
     if enough and not model.target.mean and forecast < (1 - _SHORTFALL) * total:
@@ -86,6 +93,7 @@ def own_findings(
 
 def next_step(
     model: ForecastModel,
+    examples: Examples[EncodedSeries],
     metric: Metric,
     truth: np.ndarray,
     predictions: np.ndarray,
@@ -102,9 +110,10 @@ def next_step(
         standing = (
             f"On dev it is about as good as the {best} forecast: the history says little more."
         )
-    if model.input.config.schema.known:
+    if model.settings.known:
         return f"{standing} {_RETRAIN}"
-    return (
+    advice = (
         f"{standing} What helps most is a column that is known in advance, such as prices, "
         "holidays or planned events: give it with --known."
     )
+    return _with_zeros(advice, examples)
