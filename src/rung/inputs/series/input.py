@@ -269,7 +269,7 @@ class SeriesInput(Input[EncodedSeries]):
         if ends.empty:
             return []
         origins, time = forecasts.origins[forecasts.steps == 1][ends.index], panel.schema.time.name
-        if behind := np.count_nonzero(origins < origins.max()):
+        if behind := np.count_nonzero(origins < ends.max()):
             message = (
                 f"{behind:,} of {len(origins):,} series end before the latest, and are forecast "
                 "from their own ends."
