@@ -210,6 +210,7 @@ def _scenes(task, folder, data, paths, settings, **overfit):
 
 def detect(folder, **settings):
     data = made_scenes.voc_from_zero(folder / "voc", made_scenes.scenes())
+    settings["voc_origin"] = 0
     return _scenes("detect", folder, data, sorted(data.rglob("*.png")), settings)
 
 

@@ -13,7 +13,6 @@ from rung.run import folder
 from rung.workflows import export
 from rung.workflows.export import onnx_predictor
 from rung.workflows.predict.inference import Predictor
-from tests.cli.conftest import call  # noqa: F401 (a fixture)
 from tests.made import QUICK, sales
 from tests.run.killing import copied_before
 from tests.serving.calling import assert_same, records, served

@@ -64,7 +64,9 @@ def of_a_task(process_group, make):
     (folder := Path(make.__name__)).mkdir()
     fixture = make(folder)
     model = {} if fixture.module is None else {"model": OWN}
-    settings = Settings(**fixture.settings, **model, device="cpu")
+    by_default = fixture.task in ("text", "tag", "audio", "transcribe")
+    scratch = {"pretrained": False} if by_default and "model" not in fixture.settings else {}
+    settings = Settings(**scratch | fixture.settings, **model, device="cpu")
     prepared = prepare(Sources(fixture.data, module=fixture.module), settings)
     task, examples, rows = prepared.task, prepared.examples, prepared.split.train[:19]
     calm = (

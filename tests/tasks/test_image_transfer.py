@@ -162,7 +162,11 @@ def test_a_required_latency_includes_the_encoder(encoder, monkeypatch):
     assert set(sizes[-10:]) == {1}
 
 
-def test_features_are_computed_again_only_for_other_images_or_weights(encoder, on_progress):
+def test_features_are_computed_again_only_for_other_images_or_weights(
+    encoder, on_progress, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("RUNG_CACHE_DIR", str(tmp_path / "cache"))
+
     def computes(data, **changes):
         bars = []
         with on_progress(lambda label, *_: bars.append(label)):

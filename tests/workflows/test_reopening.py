@@ -11,7 +11,6 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rung
-from rung.models.image import backbone
 from rung.nets.vision import load_encoder
 from rung.run import folder
 from rung.settings import Settings
@@ -78,10 +77,10 @@ def test_a_run_predicts_and_trains_alike_once_its_encoder_is_gone(make, encoder,
 
 def test_diagnose_and_improve_ignore_new_weights_and_new_defaults(monkeypatch):
     encoder = tiny_encoder(Path("encoder"))
-    monkeypatch.setattr(backbone, "TRANSFER_SIDES", (12,))
+    monkeypatch.setattr("rung.tasks.image.TRANSFER_SIDES", (12,))
     run = rung.train(shapes(), pretrained=encoder, trials=1, finetune_epochs=0)
     spoil(encoder)
-    monkeypatch.setattr(backbone, "TRANSFER_SIDES", (16,))
+    monkeypatch.setattr("rung.tasks.image.TRANSFER_SIDES", (16,))
     assert rung.diagnose(run.path, data=shapes()).scores == run.scores
     improved = rung.improve(run, data=shapes(), rounds=1)
     answers = improved.predict(shapes()[0]).iloc[:, 1]

@@ -130,9 +130,8 @@ class DensePlanner:
                 work = counts["work"] = self._affordable(seconds, trainer)
             elif fast and (settings.compute or 1) > 1 and not settings.trials:
                 # The compiled engine runs on the cores, however fast a GPU beside them is.
-                work = counts["work"] = _round_down(
-                    work * min(settings.compute or 1, compute_of("cpu"))
-                )
+                cores = min(settings.compute or 1, compute_of("cpu"))
+                work = counts["work"] = _round_down(work * cores) if cores > 1 else work
         screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
         least = settings.trials or (_MIN_TRIALS if fast and settings.model != OWN else 1)
         most = settings.trials or (_MAX_TRIALS if fast else _MAX_TRIALS_IN_THE_LOOP)

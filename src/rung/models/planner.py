@@ -156,7 +156,8 @@ class Planner:
         work = schedule.budget_work / networks if settings.budget else schedule.work
         work *= budgets.budget_share(settings)
         if schedule.timed_sizes and not timed:
-            work = schedule.work  # Nothing would stop a larger size from overrunning the budget.
+            # Nothing would stop a larger size from overrunning the budget.
+            work = schedule.work * budgets.compute(settings)
         # One core fetches the items, however fast the machine is.
         fetching = schedule.item_work * budgets.compute(settings)
         chosen, paid, cost = schedule.shapes[0], 0.0, 0.0
