@@ -119,7 +119,7 @@ def test_an_export_that_is_not_current_is_passed_over_and_can_be_renewed(run, fa
     assert onnx_predictor(shipped(run)) is not None
 
 
-def test_the_command_writes_elsewhere_and_says_what(run, tmp_path, call):  # noqa: F811
+def test_the_command_writes_elsewhere_and_says_what(run, tmp_path, call):
     code, out, _ = call("export", run, "--out", tmp_path / "a" / "b")
     assert code == 0
     assert "numbers: float32 [batch, 2]" in out and "predictions: float64 [batch, 2]" in out

@@ -11,7 +11,7 @@ import numpy as np
 from rung.core.errors import RungError, listing
 from rung.data.reading import level_key
 from rung.data.reading.nested import flat_row
-from rung.data.text.pairs import TextPair
+from rung.data.text.pairs import TextPair, halves
 from rung.serving.kinds.base import Kind
 from rung.serving.kinds.files import Images, Sounds
 from rung.serving.refusals import json_name
@@ -131,6 +131,11 @@ class Texts(Kind):
                 return join([(cell or "").strip() for cell in cells])
         other = f", or an object with strings for {listing(names)}" if names else ""
         raise RungError(f"Input {place} is {json_name(item)}. A text is a string{other}.")
+
+    def source(self, inputs: Sequence[Any]) -> list[Any]:
+        """The log and the page hold a pair as one string, with a line break between its texts."""
+        paired = len(self.input_spec.columns) == 2
+        return [TextPair.of(halves(text)) if paired and "\n" in text else text for text in inputs]
 
     def schema(self) -> dict[str, Any]:
         if not (names := [column.name for column in self.input_spec.columns]):
