@@ -110,8 +110,18 @@ def test_two_columns_are_compared_as_a_pair(defaults):
     frame = pairs()
     run = rung.train(frame, target="verdict", **QUICK)
     assert run.scores["test"]["auc"].value > 0.95
-    with pytest.raises(rung.RungError, match="both of the columns"):
-        run.predict(["the tea"])
+    singles = list(frame["asked"]), list(frame["verdict"])  # Each has a line break.
+    for refused in (
+        lambda: run.predict(["the tea"]),
+        lambda: run.predict(singles[0]),
+        lambda: run.evaluate(singles),
+        lambda: run.answer(["the tea"]),
+    ):
+        with pytest.raises(rung.RungError, match="both of the columns"):
+            refused()
+    (answer,) = run.answer(frame[:1].to_dict("records"), explain=True)
+    assert answer["prediction"] == run.predict(frame[:1])["prediction"][0]
+    assert "prediction" in run._at_hand.output_properties
 
 
 @pytest.mark.slow

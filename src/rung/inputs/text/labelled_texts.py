@@ -9,6 +9,7 @@ import pandas as pd
 
 from rung.core.errors import RungError, listing
 from rung.core.records import Finding, information_loss
+from rung.core.values import object_array
 from rung.data.reading import fasttext, read_table
 from rung.data.table import ColumnType, Table, find_column
 from rung.data.text.documents import ID, LABEL, TEXT, read_documents
@@ -159,10 +160,13 @@ def read_labelled(source: Any, layout: Layout, settings: Settings, code: int = 0
     if len(framed.parts) > 1:
         raise RungError(f"{framed.name} holds several sets. Give the folder of the one to score.")
     (frame,) = framed.parts.values()
-    if frame is not source:
-        frame = frame.assign(**dict.fromkeys(columns[1:], ""))
-        layout = replace(layout, place=Place(columns))
-    return framed.finished(_read_held_out(frame, layout, settings), columns, code)
+    if frame is source:
+        return framed.finished(_read_held_out(frame, layout, settings), columns, code)
+    frame = frame.assign(**dict.fromkeys(columns[1:], ""))
+    table = _read_held_out(frame, replace(layout, place=Place(columns)), settings)
+    part = framed.finished(table, columns, code)
+    # These are single texts. A slice is a plain string, which is not taken for a pair.
+    return replace(part, texts=object_array(text[:] for text in part.texts))
 
 
 def _read_held_out(source: Any, layout: Layout, settings: Settings) -> Table:

@@ -17,7 +17,7 @@ from rung.core.records import Finding, Role
 from rung.data.input_spec import InputSpec
 from rung.data.table import Table
 from rung.data.text.ngrams import Ngrams
-from rung.data.text.pairs import halves
+from rung.data.text.pairs import TextPair, halves
 from rung.data.text.sequences import Tokenised
 from rung.inputs.linear_probe import probe_loss
 from rung.inputs.pretrained import PretrainedInput
@@ -213,6 +213,11 @@ class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
         """Tokenise ``texts``, with notes on what that loses."""
         form, listed, second = self.form, list(texts), None
         if self.is_pair:
+            if not all(isinstance(text, TextPair) for text in listed):
+                raise RungError(
+                    f"This run compares two texts, so it needs rows with both of the columns "
+                    f"{listing(self.layout.place.columns)}."
+                )
             listed = [half for text in texts for half in halves(text)]
         if isinstance(form, BagConfig):
             tokens, notes = cast(Ngrams, self.ngrams).encode(listed), list[Finding]()
@@ -239,11 +244,6 @@ class TextInput(TokenInput[EncodedTexts], PretrainedInput[EncodedTexts]):
             loaded = new_texts(source, self.layout.place, self.settings, keep)
             table, texts = None, loaded.texts
             examples = Examples(None, loaded.ids, kept=loaded.kept, notes=loaded.notes)
-        if self.is_pair and not all("\n" in text for text in texts):
-            raise RungError(
-                f"This run compares two texts, so it needs a table with both of the columns "
-                f"{listing(self.layout.place.columns)}."
-            )
         encoded, notes = self.encode(texts)
         if self.ngrams is not None:
             filled = np.array([bool(text.strip()) for text in texts], bool)
