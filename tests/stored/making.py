@@ -40,7 +40,7 @@ def store(make, archive):
     with served(run, log=kept / "log.db", device="cpu") as client:
         inputs = inputs_of(client, fixture.some(ROWS))
         predictions = client.predict(inputs)["predictions"]
-        if fixture.task not in WITHOUT_LABELS:
+        if fixture.task not in (*WITHOUT_LABELS, "forecast"):
             labels = [label_for(fixture.task, place, predictions) for place in range(len(ROWS))]
             client.label(predictions, labels).raise_for_status()
         standing = client.get("/ladder").json()
