@@ -165,6 +165,8 @@ SCATTERED = np.random.default_rng(0).choice(100_000, 200, replace=False)
         ("children", ["0", "1", "2", "0", "0", "1", "3+"] * 20, "category"),
         ("postcode", ["01234", "75001"] * 20, "category"),
         ("grade", ["1st", "2nd", "9th"] * 20, "category"),
+        ("photo", ["1.png", "2.png", "3.png"] * 20, "category"),
+        ("clip", ["1.mp3", "2.mp3", "3.mp3"] * 20, "category"),
         ("term", ["5 kg", "300 g"] * 20, "category"),
         ("reach", ["2k", "300"] * 20, "category"),
         ("version", ["1.2.10", "1.3.11"] * 20, "category"),

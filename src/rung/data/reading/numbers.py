@@ -51,6 +51,7 @@ FORMATTED = (
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
     rf" ?(?:(?P<after>{CURRENCY})|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
 )
+_FILE_NAME = r"^\d+\.[a-zA-Z]{2,4}\d?$"  # 12.png is not 12 of a unit.
 CENSORED_AT = r"^[<>≤≥]=? ?"  # A laboratory's <5 is a bound, and not a missing value.
 CLOCK = (
     r"^(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?:(?P<hours>\d{1,4}):)?"
@@ -257,6 +258,7 @@ def _parse_formatted(text: pa.Array) -> Numbers:
         signs = pc.binary_join_element_wise(*around, "")
         negative = among(signs, frozenset({"-", "()"}))
         sound = as_numpy(parts.is_valid()) & ~among(unit, ORDINALS)
+        sound &= ~as_numpy(pc.match_substring_regex(bare, _FILE_NAME))
         sound &= negative | among(signs, frozenset({"", "+"}))
 
     fits = [sound & as_numpy(pc.match_substring_regex(digits, shape)) for _, shape in SPELLINGS]
