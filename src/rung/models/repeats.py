@@ -29,6 +29,7 @@ _PRIME, _STEPS = 2**31 - 1, 2**14  # the steps of a scaled unit within which num
 _MIN_SHARE, _MIN_REPEATED, _MAX_CELLS = 0.02, 30, 4_000_000
 _MAX_TRIED, _SIGNIFICANCE = 4_000, 3.0  # rows; standard errors
 _STRENGTHS = (0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # The least leaves room for a match by chance.
+_CELLS_AT_ONCE = 100_000
 _PREFIX = "repeats."
 GUARD = Processing(
     (
@@ -115,8 +116,9 @@ def fit_repeats(
     used += [True] * features.codes.shape[1]
     draws = np.random.default_rng(0).integers(1, _PRIME, (len(used), 2))
     factors = torch.from_numpy(draws * np.array(used)[:, None])
-    numbers, codes = map(torch.from_numpy, features.of(rows))
-    hashes = _hashes(numbers, codes, factors)[:, 0].numpy()
+    blocks = np.array_split(rows, 1 + len(rows) * features.width // _CELLS_AT_ONCE)
+    cells = (map(torch.from_numpy, features.of(block)) for block in blocks)
+    hashes = torch.cat([_hashes(numbers, codes, factors) for numbers, codes in cells])[:, 0].numpy()
     keys, owners, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     repeated = counts[owners] > 1
     if repeated.sum() < max(_MIN_REPEATED, _MIN_SHARE * len(rows)):
