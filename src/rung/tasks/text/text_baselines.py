@@ -1,5 +1,6 @@
 """Baselines for text: the cheap models that a network has to beat."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -44,7 +45,9 @@ def linear(
         shares[:, seen.astype(int)] = 1.0
         if len(seen) > 1:
             model = LogisticRegression(max_iter=1_000, tol=1e-3 / len(train) ** 0.25)
-            model.fit(inputs[known], labels[known], np.full(len(labels[known]), _C))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                model.fit(inputs[known], labels[known], np.full(len(labels[known]), _C))
             shares[:, seen.astype(int)] = model.predict_proba(new)
         columns.append(shares)
     return np.hstack(columns)
