@@ -153,10 +153,10 @@ class Planner:
     ) -> tuple[Shape, float]:
         """The largest affordable shape, and the epochs of it that are paid for."""
         settings, networks = self.settings, budgets.network_count(self.settings, self.split)
-        work = schedule.budget_work / networks if settings.budget else schedule.work
-        work *= budgets.budget_share(settings)
-        if schedule.timed_sizes and not timed:
-            # Nothing would stop a larger size from overrunning the budget.
+        # With timed sizes and nothing timed, a size that a budget bought could overrun it.
+        if settings.budget and (timed or not schedule.timed_sizes):
+            work = schedule.budget_work / networks * budgets.budget_share(settings)
+        else:
             work = schedule.work * budgets.compute(settings)
         # One core fetches the items, however fast the machine is.
         fetching = schedule.item_work * budgets.compute(settings)

@@ -108,6 +108,13 @@ class HubModule(nn.Module):
         self.blueprint, self.body = blueprint, blueprint.build()
         self.register_load_state_dict_pre_hook(_rename_on_load)
 
+    def load_published(self, weights: dict[str, Tensor], name: str) -> None:
+        """Load the published ``weights`` of the model ``name`` into the body."""
+        try:
+            self.body.load_state_dict(self.blueprint.rename_weights(weights))
+        except RuntimeError as error:
+            raise RungError(f"The weights of {name} do not fit its config: {error}.") from error
+
 
 def _rename_on_load(module: HubModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     prefix = f"{prefix}body."

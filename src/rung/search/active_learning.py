@@ -39,13 +39,3 @@ def cluster_centres(embeddings: np.ndarray, count: int, seed: int) -> np.ndarray
     others = rng.permutation(np.setdiff1d(np.arange(len(embeddings)), chosen))
     others = others[np.argsort(~np.isin(others, distinct), kind="stable")]
     return np.append(rng.permutation(chosen), others)[:count]
-
-
-def likeness(reference: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-    """Each embedding's log odds of being from ``reference``, and not from among the others."""
-    from sklearn.linear_model import LogisticRegression
-
-    wanted = np.repeat([True, False], [len(reference), len(embeddings)])
-    model = LogisticRegression(max_iter=300, class_weight="balanced")
-    model.fit(np.vstack([reference, embeddings]), wanted, np.full(len(wanted), 0.1))
-    return model.decision_function(embeddings)

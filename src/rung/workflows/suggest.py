@@ -18,6 +18,7 @@ from rung.data.table import find_column
 from rung.run.folder import MEASURED
 from rung.search import active_learning
 from rung.search.active_learning import CANDIDATES, MAX_CLUSTERED
+from rung.search.domain_classifier import fit_domain_classifier
 from rung.targets.structured import SelfSupervised
 from rung.task import Examples
 from rung.workflows.predict.embeddings import embed, is_embeddable
@@ -49,7 +50,7 @@ class Pool:
 
     @classmethod
     def read(cls, predictor: Predictor, source: Any) -> "Pool":
-        """A table's input columns are kept as they are, for whoever gives the labels."""
+        """Read a pool. A table's input columns are kept as they are, for whoever labels it."""
         if isinstance(predictor.task.target, SelfSupervised) or predictor.task.extras.dependent:
             raise RungError(f"A run of the task {predictor.task.name} learns from no labels.")
         task = predictor.task
@@ -102,18 +103,17 @@ class Pool:
         reference = self.embeddings(others, sample(readable_rows(others), _MAX_REFERENCE, seed))
         rows = sample(rows, MAX_CLUSTERED, seed)
         scale = np.sqrt(reference.shape[1] / np.square(reference).sum(axis=1).mean().clip(1e-12))
-        odds = active_learning.likeness(
-            scale * reference, scale * self.embeddings(self.examples, rows)
-        )
+        candidates = scale * self.embeddings(self.examples, rows)
+        odds = fit_domain_classifier(candidates, scale * reference, "balanced")(candidates)
         return np.sort(rows[np.argsort(-odds)[: max(count, round(_LIKE_SHARE * len(rows)))]])
 
     def choose(self, rows: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, str]:
         """``count`` of the ``rows``, and why."""
-        doubts = None if self._has_few_labels() else self._doubts(rows)
-        if doubts is None:
+        uncertainty = None if self._has_few_labels() else self._uncertainty(rows)
+        if uncertainty is None:
             rows, reason = sample(rows, MAX_CLUSTERED, seed), "typical of a cluster"
         else:
-            rows = np.sort(rows[np.argsort(-doubts, kind="stable")[: CANDIDATES * count]])
+            rows = np.sort(rows[np.argsort(-uncertainty, kind="stable")[: CANDIDATES * count]])
             reason = "uncertain, and unlike the others"
         centres = active_learning.cluster_centres(self.embeddings(self.examples, rows), count, seed)
         return rows[centres], reason
@@ -124,8 +124,8 @@ class Pool:
         labelled = int(fingerprint.SplitFingerprint.restored(marks).trained[0])
         return labelled < max(_FEW_LABELS, _FEW_LABELS_A_CLASS * classes)
 
-    def _doubts(self, rows: np.ndarray) -> np.ndarray | None:
-        """By the margin between classes, or by how far the members disagree on a number."""
+    def _uncertainty(self, rows: np.ndarray) -> np.ndarray | None:
+        """Each row's uncertainty: its margin between classes, or the members' disagreement."""
         predictor, heads = self.predictor, self.predictor.task.target.heads
         if any(head.classes for head in heads):
             return -active_learning.margins(heads, predictor.values(self.examples, rows))

@@ -91,11 +91,7 @@ class SpeechConfig:
                 for prefix in _WHISPER_WEIGHTS
                 if name.startswith(prefix)
             }
-        try:
-            module.body.load_state_dict(module.blueprint.rename_weights(weights))
-        except RuntimeError as error:
-            message = f"The weights of {self.name} do not fit its config: {error}."
-            raise RungError(message) from error
+        module.load_published(weights, self.name)
 
     def blueprint(self, mapping: str | None = None) -> Blueprint:
         """How to build the encoder, or the model of ``mapping``."""

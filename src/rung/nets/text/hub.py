@@ -64,13 +64,7 @@ class PretrainedConfig:
     def load_into(self, network: HubModule, download: bool = False) -> None:
         """Load the published weights."""
         weights = Source(self.name, download=download, commit=self.revision).weights()
-        try:
-            renamed = network.blueprint.rename_weights(weights)
-            network.load_state_dict({f"body.{name}": value for name, value in renamed.items()})
-        except RuntimeError as error:
-            raise RungError(
-                f"The weights of {self.name} do not fit its config: {error}."
-            ) from error
+        network.load_published(weights, self.name)
 
     @property
     def longest(self) -> int:

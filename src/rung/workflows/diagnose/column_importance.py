@@ -79,7 +79,7 @@ class ColumnEffects:
         if room < MIN_ROWS * (len(table.columns) + 1):
             return ()
         assert examples.truth is not None
-        if metric.name == "cost":  # A few dear mistakes would decide it, and most shuffles none.
+        if metric.name == "cost":  # A few costly mistakes would make the estimate noisy.
             metric = self.target.metric("log_loss", examples.truth)
         sides = (None if a is None else a[rows] for a in (examples.weights, examples.groups))
         on = Measured("dev", examples.truth[rows], None, *sides)

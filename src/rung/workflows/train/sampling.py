@@ -6,6 +6,7 @@ import numpy as np
 
 from rung.core.errors import RungError, listing
 from rung.data.splits import DEV, FREE, Split, Splitter
+from rung.search.domain_classifier import fit_domain_classifier
 from rung.settings import Settings
 from rung.task import Examples, FittedTask, Raw
 
@@ -52,16 +53,12 @@ def copies(
 
 def _dev_odds(task: FittedTask, examples: Examples, split: Split, seed: int) -> np.ndarray:
     """Each training example's odds of being from dev, by its inputs alone (Bickel et al., 2007)."""
-    from sklearn.linear_model import LogisticRegression
-
     rng = np.random.default_rng(seed)
     sides = [np.sort(rng.permutation(rows)[:_MAX_ROWS]) for rows in (split.train, split.dev)]
-    vectors = np.vstack([task.input.embed(examples, rows) for rows in sides])
-    from_dev = np.repeat([False, True], [len(rows) for rows in sides])
-    # Weights of 0.1 make the penalty ten times as strong, as no argument does in every release.
-    model = LogisticRegression(max_iter=300).fit(vectors, from_dev, np.full(len(vectors), 0.1))
+    source, target = (task.input.embed(examples, rows) for rows in sides)
+    log_odds = fit_domain_classifier(source, target)
     parts = np.array_split(split.train, -(-len(split.train) // _ROWS_AT_ONCE))
-    logits = np.concatenate([model.decision_function(task.input.embed(examples, p)) for p in parts])
+    logits = np.concatenate([log_odds(task.input.embed(examples, p)) for p in parts])
     odds = np.exp(logits - logits.max())
     return np.minimum(odds, _MAX_COPIES * odds.mean())
 
